@@ -1,0 +1,53 @@
+"""Joint layouts. A layout is a tuple of joint names, so no code holds a joint's index.
+
+Left and right are the person's own.
+"""
+
+Layout = tuple[str, ...]
+
+
+def _side(side: str, parts: str) -> Layout:
+    return tuple(f"{side}_{part}" for part in parts.split())
+
+
+def _pairs(parts: str, sides: tuple[str, str] = ("left", "right")) -> Layout:
+    return tuple(f"{side}_{part}" for part in parts.split() for side in sides)
+
+
+_KINECT_LIMBS = (
+    *_side("left", "shoulder elbow wrist hand"),
+    *_side("right", "shoulder elbow wrist hand"),
+    *_side("left", "hip knee ankle foot"),
+    *_side("right", "hip knee ankle foot"),
+)
+KINECT20 = ("pelvis", "spine", "thorax", "head", *_KINECT_LIMBS)
+KINECT25 = (
+    *("pelvis", "spine", "neck", "head", *_KINECT_LIMBS, "thorax"),
+    *_side("left", "index thumb"),
+    *_side("right", "index thumb"),
+)
+COCO17 = ("nose", *_pairs("eye ear shoulder elbow wrist hip knee ankle"))
+BLAZEPOSE33 = (
+    "nose",
+    *_side("left", "eye_inner eye eye_outer"),
+    *_side("right", "eye_inner eye eye_outer"),
+    *_pairs("ear mouth shoulder elbow wrist pinky index thumb hip knee ankle heel foot"),
+)
+PENN13 = ("head", *_pairs("shoulder elbow wrist hip knee ankle", ("right", "left")))
+OPENNI15 = (
+    *("head", "thorax", "spine"),
+    *_side("left", "shoulder elbow"),
+    *_side("right", "shoulder elbow"),
+    *_side("left", "hip knee"),
+    *_side("right", "hip knee"),
+    *_pairs("wrist ankle"),
+)
+
+LAYOUTS = {
+    "kinect20": KINECT20,
+    "kinect25": KINECT25,
+    "coco17": COCO17,
+    "blazepose33": BLAZEPOSE33,
+    "penn13": PENN13,
+    "openni15": OPENNI15,
+}

@@ -1,0 +1,1 @@
+"""Plain networks, which load without the training stack."""

@@ -1,0 +1,1 @@
+"""Skeleton geometry and pose estimation."""

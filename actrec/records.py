@@ -1,0 +1,68 @@
+"""The core types."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from actrec.layouts import Layout
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One clip: where it is stored, and what it shows."""
+
+    id: str
+    labels: tuple[str, ...] = ()
+    video: Path | None = None  # a video file or a folder of frames
+    skeleton: Path | None = None
+    group: str | None = None  # a person or a source video: no group lies on both sides of a split
+    start: float | None = None  # seconds, where the clip is a part of its files
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """Joints over time, the main person first. It has `world` or `image` coordinates, or both.
+
+    Every number is finite. A joint or a person that was not seen has confidence 0.
+    """
+
+    layout: Layout
+    confidence: np.ndarray  # (people, frames, joints), from 0 to 1
+    world: np.ndarray | None = None  # (people, frames, joints, 3)
+    image: np.ndarray | None = None  # (people, frames, joints, 2), pixels from the top left
+    image_size: tuple[int, int] | None = None  # (width, height) behind `image`, if not the video's own
+    frames: np.ndarray | None = None  # (frames,) index in the video; None: spread evenly over it
+    heat: np.ndarray | None = None  # (people, frames, joints, peaks, 3): x, y in pixels, and probability
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The label space."""
+
+    names: tuple[str, ...]
+    multilabel: bool = False
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One split of a protocol, as recording ids. Without `val`, validation clips are drawn from `train`."""
+
+    name: str
+    train: tuple[str, ...]
+    test: tuple[str, ...]
+    val: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a data module finds on disk, before any clip is opened."""
+
+    recordings: list[Recording]
+    labels: Labels
+    folds: list[Fold] | None = None  # None: split automatically. One fold with no test clips: hold some out
+    layout: Layout | None = None  # of the skeleton files
+    expected_clips: int | None = None  # in the whole dataset; fewer marks the result as partial
+    mean_over_folds: bool = False  # the protocol averages the folds' scores and does not pool their clips
+    notes: tuple[str, ...] = ()  # for the user, kept in the results

@@ -1,0 +1,1 @@
+"""Data, folds and the experiment driver."""
