@@ -1,0 +1,134 @@
+"""What the branches share: the steps, the optimiser and the metric."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal, TypedDict
+
+import torch
+from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+
+from actrec.features.base import Extractor
+from actrec.layouts import Layout
+from actrec.metrics import make_metric, metric_name, update_metric
+from actrec.nets.classifier import Classifier
+from actrec.records import Labels
+
+
+class Batch(TypedDict):
+    features: Tensor  # (clips, frames, ...), float16, padded with zeros
+    lengths: Tensor  # (clips,), frames before the padding
+    targets: Tensor  # (clips, classes), 0 or 1
+    groups: Tensor  # (clips,), equal for clips that must stay on one side of a split
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a branch must know of the data to size its network."""
+
+    labels: Labels
+    shape: tuple[int, ...]  # of one frame's features
+    layout: Layout | None
+
+
+@dataclass(kw_only=True, eq=False)
+class Branch(LightningModule):
+    """One cue. A subclass says what it extracts, which network it trains and, if need be, its loss.
+
+    Args:
+        lr: The peak learning rate.
+        weight_decay: The strength of the weight decay.
+        optimizer: "adamw" decouples the decay and has a warm-up and a cosine schedule. "adam" is
+            the papers' own: an L2 penalty and a constant rate.
+        label_smoothing: The share of each target that is spread over all classes.
+    """
+
+    lr: float = 2e-3
+    weight_decay: float = 0.05
+    optimizer: Literal["adamw", "adam"] = "adamw"
+    label_smoothing: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+    def extractor(self) -> Extractor:
+        raise NotImplementedError
+
+    def make_classifier(self, task: Task) -> Classifier:
+        raise NotImplementedError
+
+    def build(self, task: Task) -> None:
+        self.task = task
+        self.classifier = self.make_classifier(task)
+        self.metric = make_metric(task.labels)
+
+    def calibrate(self, batches: Iterable[Batch]) -> None:
+        """Fit buffers to the training clips, in evaluation mode, before the gradient steps."""
+
+    def fit_head(self, batches: Iterable[Batch]) -> None:
+        """Fit buffers to the training clips, in evaluation mode, after the gradient steps."""
+
+    def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
+        """The loss on one training view of each clip: (clips, steps, ...) and (clips, steps)."""
+        return self.cross_entropy(self.classifier.net(inputs, mask), targets).mean()
+
+    def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """(clips, ..., classes) logits against (clips, classes) targets, to (clips, ...) losses."""
+        targets = targets.reshape(len(targets), *[1] * (logits.ndim - 2), -1).expand_as(logits)
+        smooth = targets * (1 - self.label_smoothing) + self.label_smoothing / logits.shape[-1]
+        if self.task.labels.multilabel:
+            return nn.functional.binary_cross_entropy_with_logits(logits, smooth, reduction="none").sum(-1)
+        return -(smooth * logits.log_softmax(-1)).sum(-1)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        inputs, mask = self.classifier.sample(batch["features"], batch["lengths"])
+        loss = self.loss(inputs[:, 0], mask[:, 0], batch["targets"])
+        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(inputs), sync_dist=True)
+        return loss
+
+    def validation_step(self, batch: Batch) -> None:
+        logits = self.predict_step(batch)
+        update_metric(self.metric, logits, batch["targets"])
+        loss = self.cross_entropy(logits, batch["targets"]).mean()
+        self.log("val/loss", loss, batch_size=len(logits), sync_dist=True)
+        self.log(f"val/{metric_name(self.task.labels)}", self.metric)
+
+    def predict_step(self, batch: Batch) -> Tensor:
+        return self.classifier(batch["features"], batch["lengths"])
+
+    def on_fit_start(self) -> None:
+        self.eval()
+        with torch.no_grad():
+            self.calibrate(self._training_clips())
+        self.train()
+
+    def on_fit_end(self) -> None:
+        self.eval().to(self.trainer.strategy.root_device)  # Lightning has moved it back to the CPU
+        with torch.no_grad():
+            self.fit_head(self._training_clips())
+        self.cpu()
+
+    def _training_clips(self) -> Iterator[Batch]:
+        for batch in self.trainer.datamodule.training_clips():  # type: ignore[attr-defined]
+            yield self.transfer_batch_to_device(batch, self.device, 0)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        if self.optimizer == "adam":
+            return torch.optim.Adam(self.parameters(), self.lr, weight_decay=self.weight_decay, foreach=True)
+        groups = [
+            {"params": [p for p in self.parameters() if p.ndim > 1], "weight_decay": self.weight_decay},
+            {"params": [p for p in self.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
+        optimizer = torch.optim.AdamW(
+            groups, self.lr, fused=self.device.type == "cpu" and self.trainer.precision == "32-true"
+        )
+        steps = max(self.trainer.estimated_stepping_batches, 1)
+
+        def rate(step: int) -> float:
+            return min(1, (step + 1) / (0.1 * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
