@@ -1,0 +1,152 @@
+"""What a video file's packets tell, with only its first frame decoded."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from actrec.errors import BadFile
+from actrec.readers.pixels import Size, check_resolution, upright_size
+
+COPY_AGAIN = "Copy or download it again, or re-encode it with ffmpeg"
+
+# FFmpeg also knows playlists and name patterns, which would make it open other files or the network.
+_FORMATS = "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg,mxf,dv,gif,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
+_STAMPED_FORMATS = {"mov", "matroska", "mpegts", "flv"}  # these store when each frame is shown
+_MISSING = np.iinfo(np.int64).min
+_PACKET = np.dtype([("pts", "i8"), ("dts", "i8"), ("length", "i8"), ("key", "?"), ("hidden", "?")])
+
+
+@dataclass(frozen=True)
+class Scan:
+    size: Size
+    edges: np.ndarray  # (frames + 1,) seconds at which each frame starts, and the last one ends
+    stamps: np.ndarray | None  # (frames,) time stamps; None where they do not identify the frames
+    keys: np.ndarray  # (key frames,) packets, with fields "pts" and "dts"
+
+
+@contextmanager
+def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """Open a local file's main video stream. FFmpeg's errors, here or in the block, become BadFile."""
+    try:
+        container = av.open(
+            f"file:{path.absolute()}",
+            container_options={"format_whitelist": _FORMATS},
+            metadata_errors="replace",
+        )
+    except OSError as error:
+        raise BadFile(
+            path, f"it cannot be read ({error.strerror})", "Check the file and its permissions"
+        ) from None
+    except av.FFmpegError:
+        raise BadFile(path, "it is not a video, or it is cut short and has no index", COPY_AGAIN) from None
+    with container:
+        streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
+        if not streams:
+            raise BadFile(path, "it has no video stream", "Give a file with pictures in it")
+        stream = streams[0]
+        if stream.codec_context is None:
+            raise BadFile(path, "there is no decoder for its video", "Re-encode it as H.264")
+        check_resolution(path, (stream.width, stream.height))
+        stream.codec_context.thread_count = 1
+        try:
+            yield container, stream
+        except av.FFmpegError as error:
+            raise BadFile(path, f"its picture data is damaged ({error.strerror})", COPY_AGAIN) from None
+
+
+def scan(path: Path) -> Scan:
+    stat = path.stat()
+    if not stat.st_size:
+        raise BadFile(path, "the file is empty", "Copy or download it again")
+    return _scan(path, (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+
+
+@lru_cache(maxsize=16)  # a long file is opened once for each of its parts
+def _scan(path: Path, _version: tuple[int, ...]) -> Scan:
+    with open_video(path) as (container, stream):
+        packets, first = _read_packets(path, container, stream)
+        kind = container.format.name.split(",")[0]
+        reordered = stream.codec_context.has_b_frames
+        pts, dts = packets["pts"], packets["dts"]
+        # Joined recordings start their clock again, and bare streams have none.
+        timed = _MISSING not in pts and bool((np.diff(dts[dts != _MISSING]) >= 0).all())
+        stamped = (
+            timed
+            and (kind in _STAMPED_FORMATS or (kind == "avi" and not reordered))
+            and len(np.unique(pts)) == len(pts)
+            and first.pts in pts
+        )
+        # A file that starts between key frames begins with packets that never become frames.
+        begun = pts >= first.pts if stamped else np.arange(len(pts)) >= packets["key"].argmax()
+        shown = np.sort(packets[begun & ~packets["hidden"]], order="pts")
+        size = upright_size(first, stream.sample_aspect_ratio)
+        check_resolution(path, size)
+        keys = np.sort(packets[packets["key"]], order="pts")
+        keys["dts"] = np.where(keys["dts"] == _MISSING, keys["pts"], keys["dts"])
+        return Scan(size, _edges(shown, stream, timed), shown["pts"].copy() if stamped else None, keys)
+
+
+def _read_packets(
+    path: Path, container: InputContainer, stream: av.VideoStream
+) -> tuple[np.ndarray, av.VideoFrame]:
+    """Give the stream's packets in file order, and its first frame."""
+    rows = []
+    frames: list = []
+    end, broken_off = 0.0, False
+    for packet in container.demux():
+        if packet.size:
+            broken_off = packet.is_corrupt
+            if packet.pts is not None:
+                end = max(end, (packet.pts + (packet.duration or 0)) * float(packet.time_base))
+        if packet.stream is not stream:
+            continue
+        if packet.size:
+            stamps = (_MISSING if stamp is None else stamp for stamp in (packet.pts, packet.dts))
+            rows.append((*stamps, packet.duration or 0, packet.is_keyframe, packet.is_discard))
+        frames = frames or decode_leading(packet)
+    if broken_off or end < _promised_end(container, stream, len(rows)):
+        raise BadFile(path, f"it is cut short after {len(rows)} frames", COPY_AGAIN)
+    if not frames:
+        raise BadFile(path, "none of its frames can be decoded", COPY_AGAIN)
+    return np.array(rows, _PACKET), frames[0]
+
+
+def decode_leading(packet: av.Packet) -> list:
+    """Decode a packet before the first frame. It may refer to data from before the recording began."""
+    try:
+        return packet.decode()
+    except av.InvalidDataError:
+        if packet.is_keyframe:
+            raise
+        return []
+
+
+def _promised_end(container: InputContainer, stream: av.VideoStream, packets: int) -> float:
+    """Give the second that the header says the packets reach, less some slack."""
+    kind, tick = container.format.name, float(stream.time_base or 0)
+    if kind == "avi" and stream.frames < 2**30:  # a piped AVI has a huge placeholder
+        # The count includes empty packets, which repeat a frame and may end the file.
+        return stream.frames * tick - 0.5
+    if kind.startswith("mov") and packets < stream.frames:  # an edit list also leaves packets out
+        return ((stream.start_time or 0) + (stream.duration or 0)) * tick - 0.2
+    if kind.startswith("matroska") or kind == "flv":
+        return (container.duration or 0) / av.time_base - max(0.2, 2 / _rate(stream))
+    return 0.0
+
+
+def _rate(stream: av.VideoStream) -> float:
+    return float(stream.guessed_rate or stream.average_rate or 25)
+
+
+def _edges(shown: np.ndarray, stream: av.VideoStream, timed: bool) -> np.ndarray:
+    pts = shown["pts"]
+    if not timed or pts[-1] == pts[0]:
+        return np.arange(len(shown) + 1) / _rate(stream)
+    last = shown["length"][-1] or np.median(np.diff(pts))
+    return np.append(pts - pts[0], pts[-1] - pts[0] + last) * float(stream.time_base or 0)

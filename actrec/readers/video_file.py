@@ -1,0 +1,103 @@
+"""Decoding a video file: in order, which is always right, or from key frames, where that is safe."""
+
+from collections.abc import Iterator
+from itertools import dropwhile, groupby
+from pathlib import Path
+
+import av
+import numpy as np
+
+from actrec.errors import BadFile
+from actrec.readers.packets import COPY_AGAIN, decode_leading, open_video, scan
+from actrec.readers.pixels import to_rgb
+
+
+class VideoFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._scan = scan(path)
+        self.size, self.edges = self._scan.size, self._scan.edges
+
+    def pictures(self, indices: np.ndarray, max_side: int | None) -> Iterator[np.ndarray]:
+        """Yield the frames at `indices`, which rise strictly."""
+        done = 0
+        for frame in self._by_seeking(indices):
+            yield to_rgb(frame, max_side, self.size)
+            done += 1
+        for frame in self._by_walking(indices[done:]):
+            yield to_rgb(frame, max_side, self.size)
+
+    def count(self) -> int:
+        """Decode everything, and give the number of frames that a player shows."""
+        return max(index for index, _ in self._in_order()) + 1
+
+    def _in_order(self) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Yield every frame with its index. A packet that only holds the picture still leaves a gap."""
+        stamps, index = self._scan.stamps, -1
+        with open_video(self.path) as (container, stream):
+            for packet in container.demux(stream):
+                frames: list = packet.decode() if index >= 0 else decode_leading(packet)
+                for frame in frames:
+                    index += 1
+                    if stamps is not None and frame.pts is not None:
+                        index = int(stamps.searchsorted(frame.pts))
+                    if frame.is_corrupt:
+                        raise BadFile(self.path, f"its picture data is damaged at frame {index}", COPY_AGAIN)
+                    yield index, frame
+        promised = len(self.edges) - 1
+        # A few packets may hold no picture: every HMDB-51 clip has one.
+        if index < 0 or index + 1 < 0.9 * promised - 2:
+            raise BadFile(self.path, f"only {index + 1} of its {promised} frames can be decoded", COPY_AGAIN)
+
+    def _by_walking(self, indices: np.ndarray) -> Iterator[av.VideoFrame]:
+        if not len(indices):
+            return
+        frames = self._in_order()
+        at, shown = next(frames)
+        coming = None
+        for index in indices:
+            while at < index and (coming := coming or next(frames, None)) and coming[0] <= index:
+                (at, shown), coming = coming, None
+            yield shown
+
+    def _by_seeking(self, indices: np.ndarray) -> Iterator[av.VideoFrame]:
+        """Yield frames, each proved by its time stamp. Stop at the first doubt, for walking to settle."""
+        stamps, keys = self._scan.stamps, self._scan.keys
+        if stamps is None:
+            return
+        owners = keys["pts"].searchsorted(stamps[indices], side="right") - 1
+        with open_video(self.path) as (container, stream):
+            for owner, group in groupby(
+                zip(owners, stamps[indices].tolist(), strict=True), lambda pair: pair[0]
+            ):
+                if owner < 0:
+                    return
+                wanted = {stamp for _, stamp in group}
+                key = keys[owner]
+                try:
+                    if owner > 0:  # the earlier stamp, as containers differ in which one they index
+                        container.seek(int(key["dts"]), stream=stream)
+                    for frame in _decode_from(container.demux(stream), stream, int(key["pts"]), wanted):
+                        if frame.is_corrupt or frame.pts is None or frame.pts > min(wanted):
+                            return
+                        if frame.pts in wanted:
+                            yield frame
+                            wanted.remove(frame.pts)
+                        if not wanted:
+                            break
+                except av.FFmpegError:
+                    return
+                if wanted:
+                    return
+
+
+def _decode_from(
+    packets: Iterator[av.Packet], stream: av.VideoStream, start: int, wanted: set[int]
+) -> Iterator[av.VideoFrame]:
+    """Decode from a key frame on, leaving out unwanted frames that no other frame refers to."""
+    codec = stream.codec_context
+    skippable = codec.name in {"h264", "mpeg2video", "mpeg4"}
+    for packet in dropwhile(lambda packet: packet.pts != start, packets):
+        if skippable:
+            codec.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
+        yield from (frame for frame in codec.decode(packet) if frame.pts is None or frame.pts >= start)
