@@ -1,0 +1,68 @@
+"""The square parts of a picture that BlazePose looks at.
+
+Coordinates run from the picture's top left corner, so the first pixel's centre is (0.5, 0.5).
+"""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+MARGIN = 1.25  # of a person's square, beyond the circle that holds them
+
+
+@dataclass(frozen=True)
+class Square:
+    x: float
+    y: float
+    side: float
+    angle: float = 0.0  # radians clockwise on screen
+
+    @classmethod
+    def around(cls, hips: np.ndarray, top: np.ndarray) -> "Square":
+        """Give the square in which a person stands upright. `top` lies above the head, on their circle."""
+        right, down = (top - hips).tolist()
+        side = max(2 * MARGIN * math.hypot(right, down), 1.0)
+        return cls(float(hips[0]), float(hips[1]), side, math.atan2(right, -down))
+
+    @property
+    def rotation(self) -> np.ndarray:
+        cos, sin = math.cos(self.angle), math.sin(self.angle)
+        return np.array([[cos, -sin], [sin, cos]])
+
+    def to_image(self, points: np.ndarray) -> np.ndarray:
+        """Turn (..., 2) fractions of the square's side into pixels of the picture."""
+        return (points - 0.5) @ self.rotation.T * self.side + (self.x, self.y)
+
+    def cut(self, rgb: np.ndarray, size: int) -> np.ndarray:
+        """Give (size, size, 3), black beyond the picture."""
+        fine = size * min(max(round(self.side / size), 1), 4)  # sample finely and average, against aliasing
+        origin = self.to_image(np.full(2, 0.5 / fine)) - 0.5  # OpenCV counts from pixel centres
+        matrix = np.column_stack([self.rotation * self.side / fine, origin])
+        pixels = cv2.warpAffine(rgb, matrix, (fine, fine), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+        return cv2.resize(pixels, (size, size), interpolation=cv2.INTER_AREA)
+
+    def offset(self, other: "Square") -> float:
+        """Give the distance between the centres, in sides of the larger square."""
+        return math.hypot(self.x - other.x, self.y - other.y) / max(self.side, other.side)
+
+    def matches(self, other: "Square") -> bool:
+        """Would the two show a person in much the same way?"""
+        return (
+            self.offset(other) < 0.08
+            and 0.8 < self.side / other.side < 1.25
+            and math.cos(self.angle - other.angle) > 0.9
+        )
+
+
+def tiles(width: int, height: int, side: float) -> list[Square]:
+    """Cover a picture with squares that overlap by a third or more, those nearest its middle first."""
+
+    def centres(length: int) -> list[float]:
+        if length <= side:
+            return [length / 2]
+        return np.linspace(side / 2, length - side / 2, math.ceil(1.5 * (length - side) / side) + 1).tolist()
+
+    squares = [Square(x, y, side) for y in centres(height) for x in centres(width)]
+    return sorted(squares, key=Square(width / 2, height / 2, side).offset)
