@@ -1,1 +1,13 @@
 """One file per dataset."""
+
+from data_modules.cad60 import CAD60
+from data_modules.folder import Folder
+from data_modules.hmdb51 import HMDB51
+from data_modules.hollywood2 import Hollywood2
+from data_modules.msr_daily import MSRDaily
+from data_modules.ntu import NTU
+from data_modules.nw_ucla import NWUCLA
+from data_modules.penn_action import PennAction
+from data_modules.ucf11 import UCF11
+
+__all__ = ["CAD60", "HMDB51", "NTU", "NWUCLA", "UCF11", "Folder", "Hollywood2", "MSRDaily", "PennAction"]

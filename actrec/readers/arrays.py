@@ -1,0 +1,112 @@
+"""Users' skeletons: a bare array in `.npy`, or named arrays in `.npz`. Neither is ever unpickled."""
+
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from actrec.layouts import COCO17, LAYOUTS, PENN13, Layout
+from actrec.readers.bodies import MAX_BODIES, MAX_BYTES, MAX_FRAMES, assemble, count, placed
+from actrec.records import Skeleton
+
+TOP_SCORE = 1.2  # the peaks of heat maps can pass 1
+PIXELS = 20  # x or y past this is not in metres
+
+
+def joint_names(names: Iterable[str]) -> Layout:
+    """Spell names as the layouts do: `Left Wrist` is `left_wrist`."""
+    layout = tuple("_".join(name.lower().replace("-", " ").split()) for name in names)
+    if not layout or not all(layout) or len(set(layout)) < len(layout):
+        raise ValueError("the joint names are empty or repeated")
+    return layout
+
+
+def read_npy(path: Path, layout: Layout | None) -> Skeleton:
+    """Read (frames, joints, channels), with or without people first.
+
+    The channels are x, y; x, y, score; x, y, z; or x, y, z, score.
+    """
+    try:
+        stored = np.lib.format.open_memmap(path, mode="r")  # mapped, so a header cannot claim memory
+    except Exception as error:  # a damaged header fails in Python's own parser, in many ways
+        raise ValueError(f"it is not a whole NumPy array of numbers ({error})") from error
+    values = _people_first(stored, "it", 3)
+    joints, channels = values.shape[2:]
+    if channels not in (2, 3, 4):
+        raise ValueError(f"it has shape {stored.shape}, whose last axis is not 2 or 3 coordinates")
+    if layout is None or len(layout) != joints:
+        given = "no layout names them" if layout is None else f"the layout has {len(layout)}"
+        fitting = [name for name, known in LAYOUTS.items() if len(known) == joints]
+        hint = f" (--data.layout {fitting[0]} has {joints})" if fitting else ""
+        raise ValueError(f"it has {joints} joints and {given}{hint}")
+    if channels == 4:
+        return _skeleton(layout, values[..., 3], world=values[..., :3])
+    if channels == 3 and not _flat(values, layout):
+        return _skeleton(layout, None, world=values)
+    scored = channels == 3 and (values[..., 2] > 0).any()
+    return _skeleton(layout, values[..., 2] if scored else None, image=values[..., :2])
+
+
+def read_npz(path: Path) -> Skeleton:
+    """Read `joints` (names), `world` and `image` (either or both), and perhaps `confidence`."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            count(sum(member.file_size for member in archive.infolist()), "bytes", MAX_BYTES)
+        with np.load(path, allow_pickle=False) as file:
+            arrays = {name: file[name] for name in ("joints", "world", "image", "confidence") if name in file}
+    except Exception as error:  # zipfile, zlib and NumPy each have their own
+        raise ValueError(f"it is not a whole archive of plain NumPy arrays ({error})") from error
+    names = arrays.pop("joints", np.zeros(0))
+    if names.dtype.kind not in "US" or names.ndim != 1 or not arrays.keys() & {"world", "image"}:
+        raise ValueError("it does not hold `joints` (their names) with `world` or `image`")
+    layout = joint_names(names.astype(str))
+    channels = {"world": (3,), "image": (2,), "confidence": ()}
+    parts = {name: _people_first(part, f"`{name}`", 2 + len(channels[name])) for name, part in arrays.items()}
+    people, frames = next(iter(parts.values())).shape[:2]
+    for name, part in parts.items():
+        if part.shape != (wanted := (people, frames, len(layout), *channels[name])):
+            shape = wanted[-arrays[name].ndim :]
+            raise ValueError(
+                f"`{name}` has shape {arrays[name].shape}, and {len(layout)} joints need {shape}"
+            )
+    return _skeleton(layout, parts.get("confidence"), parts.get("world"), parts.get("image"))
+
+
+def _people_first(array: np.ndarray, name: str, axes: int) -> np.ndarray:
+    if array.dtype.kind not in "fiub":
+        raise ValueError(f"{name} holds {array.dtype}, not numbers")
+    if array.ndim not in (axes, axes + 1):
+        raise ValueError(
+            f"{name} has shape {array.shape}, and needs {axes} axes, or {axes + 1} with people first"
+        )
+    if array.ndim == axes:
+        array = array[None]
+    count(len(array), "people on its first axis", MAX_BODIES)
+    count(array.shape[1], "frames", MAX_FRAMES)
+    return np.array(array, dtype=np.float32)
+
+
+def _flat(values: np.ndarray, layout: Layout) -> bool:
+    """Tell whether the third channel is a score: it looks like one, and x and y come from a picture."""
+    seen = values[placed(values)]
+    from_picture = layout in (COCO17, PENN13) or np.abs(seen[:, :2]).max(initial=0) > PIXELS
+    return bool(from_picture and ((seen[:, 2] >= 0) & (seen[:, 2] <= TOP_SCORE)).all())
+
+
+def _skeleton(
+    layout: Layout, score: np.ndarray | None, world: np.ndarray | None = None, image: np.ndarray | None = None
+) -> Skeleton:
+    seen = np.logical_or.reduce([_seen(points) for points in (world, image) if points is not None])
+    fractions = image is not None and seen.any() and np.abs(np.nan_to_num(image[seen])).max() <= 2
+    confidence = seen * (1.0 if score is None else score)
+    return assemble(layout, confidence, world, image, (1, 1) if fractions else None)
+
+
+def _seen(points: np.ndarray) -> np.ndarray:
+    """Like `placed`, but a joint on which the others are centred is at zero and is not missing."""
+    seen = placed(points)
+    root = ~points.any(axis=(0, 1, 3))
+    if root.sum() == 1 and (points < 0).any(axis=(0, 1, 2)).all():
+        seen[..., root] = seen.any(axis=-1, keepdims=True)
+    return seen

@@ -1,0 +1,45 @@
+"""Finding a dataset's folder, and looking through it."""
+
+import os
+from pathlib import Path
+
+from actrec.errors import BadFile
+
+CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
+
+
+def dataset_folder(root: Path | None, name: str | None) -> Path | None:
+    """Give `root`, or its child `name` if it has one. Without a root, give `$ACTREC_DATA/<name>`."""
+    if root is None:
+        home = os.environ.get("ACTREC_DATA")
+        return Path(home, name).expanduser().absolute() if home and name else None
+    root = Path(root).expanduser().absolute()
+    return root / name if name and (root / name).is_dir() else root
+
+
+def entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    """List a folder by name, without what operating systems and archivers leave in it."""
+    try:
+        with os.scandir(folder) as found:
+            kept = [entry for entry in found if entry.name[0] != "." and entry.name.lower() not in CLUTTER]
+    except OSError as error:
+        raise BadFile(folder, str(error.strerror).lower(), "Check the path and its permissions") from error
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    """Follow links, but not one that leads back to a folder above it."""
+    if not entry.is_symlink():
+        return entry.is_dir()
+    path = Path(entry.path)
+    return path.is_dir() and not any(path.samefile(parent) for parent in path.parents)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise BadFile(path, str(error.strerror).lower(), "Check the path and its permissions") from error
+    except UnicodeDecodeError as error:
+        remedy = 'Save it as UTF-8 text: in a spreadsheet, as "CSV UTF-8"'
+        raise BadFile(path, "it is not UTF-8 text", remedy) from error
