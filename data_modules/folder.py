@@ -106,9 +106,7 @@ def _compile(pattern: str | None) -> re.Pattern[str] | None:
     try:
         compiled = re.compile(composed(pattern))
     except re.error as error:
-        raise ActrecError(
-            f"--data.group_pattern {pattern} is not a regular expression: {error}. {example}."
-        ) from error
+        raise ActrecError(f"--data.group_pattern {pattern} is invalid: {error}. {example}.") from error
     if not compiled.groups:
         raise ActrecError(f"--data.group_pattern {pattern} has no capture: bracket the group. {example}.")
     return compiled
