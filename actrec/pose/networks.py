@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from einops import rearrange, reduce
 from scipy.special import expit
@@ -23,6 +24,9 @@ MIN_CONFIDENCE = 0.01  # of a hidden joint, as 0 means that nobody is there
 _DETECTOR_SIZE = 224
 _LANDMARK_SIZE = 256
 _MIN_DETECTION = 0.3  # lenient, as the landmark network judges every candidate again
+_MAIN = np.flatnonzero(
+    [name.endswith(("nose", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")) for name in BLAZEPOSE33]
+)
 
 
 def _anchors(cells: int, per_cell: int) -> np.ndarray:
@@ -37,6 +41,7 @@ ANCHORS = np.concatenate([_anchors(28, 2), _anchors(14, 2), _anchors(7, 6)])  # 
 class Pose:
     skeleton: Skeleton  # one person in one frame
     score: float  # the probability that a person is there
+    clarity: float  # the mean height of the heat maps' peaks, over the main joints inside the picture
     square: Square  # where to look for them next
 
 
@@ -67,7 +72,8 @@ def decode_detections(offsets: np.ndarray, logits: np.ndarray, view: Square) -> 
 
 def locate(rgb: np.ndarray, square: Square) -> Pose:
     """Estimate the pose of the person in `square`."""
-    marks, score, _, heat, metres = _run(LANDMARKS, square.cut(rgb, _LANDMARK_SIZE) / np.float32(255))
+    pixels = square.cut(rgb, _LANDMARK_SIZE, cv2.BORDER_REPLICATE)  # a black edge would pass for a limb
+    marks, score, _, heat, metres = _run(LANDMARKS, pixels / np.float32(255))
     marks, metres = marks.reshape(-1, 5), metres.reshape(-1, 3)[:JOINTS]
     points = square.to_image(marks[:, :2] / _LANDMARK_SIZE)
     # The network's x runs right and its y down the square. Half a turn more gives a Kinect's axes.
@@ -76,7 +82,9 @@ def locate(rgb: np.ndarray, square: Square) -> Pose:
     arrays = confidence, world, points[:JOINTS], heat_peaks(heat[..., :JOINTS], square)
     confidence, world, image, peaks = (array[None, None].astype(np.float32) for array in arrays)
     skeleton = Skeleton(BLAZEPOSE33, confidence, world, image, heat=peaks)
-    return Pose(skeleton, score.item(), Square.around(points[JOINTS], points[JOINTS + 1]))
+    inside = _MAIN[((points[_MAIN] >= 0) & (points[_MAIN] < rgb.shape[1::-1])).all(axis=1)]
+    clarity = expit(heat.max(axis=(0, 1))[inside]).sum() / max(len(inside), 3)
+    return Pose(skeleton, score.item(), float(clarity), Square.around(points[JOINTS], points[JOINTS + 1]))
 
 
 def heat_peaks(logits: np.ndarray, square: Square) -> np.ndarray:

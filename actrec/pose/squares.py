@@ -35,12 +35,14 @@ class Square:
         """Turn (..., 2) fractions of the square's side into pixels of the picture."""
         return (points - 0.5) @ self.rotation.T * self.side + (self.x, self.y)
 
-    def cut(self, rgb: np.ndarray, size: int) -> np.ndarray:
-        """Give (size, size, 3), black beyond the picture."""
+    def cut(self, rgb: np.ndarray, size: int, border: int = cv2.BORDER_CONSTANT) -> np.ndarray:
+        """Give (size, size, 3). Beyond the picture is black, or as OpenCV's `border` says."""
         fine = size * min(max(round(self.side / size), 1), 4)  # sample finely and average, against aliasing
         origin = self.to_image(np.full(2, 0.5 / fine)) - 0.5  # OpenCV counts from pixel centres
         matrix = np.column_stack([self.rotation * self.side / fine, origin])
-        pixels = cv2.warpAffine(rgb, matrix, (fine, fine), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+        pixels = cv2.warpAffine(
+            rgb, matrix, (fine, fine), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderMode=border
+        )
         return cv2.resize(pixels, (size, size), interpolation=cv2.INTER_AREA)
 
     def offset(self, other: "Square") -> float:

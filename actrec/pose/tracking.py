@@ -1,5 +1,6 @@
 """Following people through a stream of frames."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -16,7 +17,12 @@ MAX_PEOPLE = 16
 MAX_GAP = 15  # steps for which a lost person keeps their id
 SEARCH_EVERY = 5  # steps between searches for more people, while somebody is being followed
 
+_RETRIES = 4  # steps for which a person is looked for where they were last seen
 _MIN_SCORE = 0.5
+# The person score stays high on benches, trees and horses, where the heat maps are flat.
+_CLARITY_TO_START = 0.45
+_CLARITY_TO_START_LYING = 0.55  # most false detections lie along a fence or a horizon
+_CLARITY_TO_KEEP = 0.36
 _MAX_CANDIDATES = 2  # false detections tried in one view
 _TRUNK = [BLAZEPOSE33.index(f"{side}_{part}") for part in ("shoulder", "hip") for side in ("left", "right")]
 
@@ -54,8 +60,9 @@ class Tracker:
         }
         found: dict[int, Pose] = {}
         lost = []
-        for i, track in self._tracks.items():  # the oldest first, so that it wins when two meet
-            if track.step == self._step - 1:
+        # Where two tracks meet, the one seen last wins, and then the older.
+        for i, track in sorted(self._tracks.items(), key=lambda item: -item[1].step):
+            if self._step - track.step <= _RETRIES and len(found) < self.people:
                 pose = follow(rgb, track.pose.square)
                 if pose and not any(same_person(pose, other) for other in found.values()):
                     found[i] = pose
@@ -76,7 +83,8 @@ class Tracker:
             for square in detect(rgb, view):
                 if any(square.offset(other.square) < 0.1 for other in found.values()):
                     continue
-                pose = follow(rgb, square)
+                start = _CLARITY_TO_START if math.cos(square.angle) > 0.5 else _CLARITY_TO_START_LYING
+                pose = follow(rgb, square, _CLARITY_TO_KEEP if view in nearby else start)
                 if pose and not any(same_person(pose, other) for other in found.values()):
                     found[self._identify(pose, found)] = pose
                     if len(found) == self.people:
@@ -93,12 +101,12 @@ class Tracker:
         return nearest if nearest is not None and offsets[nearest] < 1 else next(self._ids)
 
 
-def follow(rgb: np.ndarray, square: Square) -> Pose | None:
+def follow(rgb: np.ndarray, square: Square, clarity: float = _CLARITY_TO_KEEP) -> Pose | None:
     """Give the pose of a person in or near `square`. If they have moved, centre them and look again."""
     pose = locate(rgb, square)
     if pose.score >= _MIN_SCORE and not pose.square.matches(square):
         pose = locate(rgb, pose.square)
-    return pose if pose.score >= _MIN_SCORE else None
+    return pose if pose.score >= _MIN_SCORE and pose.clarity >= clarity else None
 
 
 def same_person(one: Pose, other: Pose) -> bool:
