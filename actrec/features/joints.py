@@ -1,19 +1,126 @@
 """A skeleton as the input of a network."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
+from actrec.errors import ActrecError
 from actrec.features.base import Extractor
+from actrec.pose.anatomy import Anatomy, anatomy
 from actrec.records import Skeleton
+
+_LIMIT = 100.0  # limb lengths; keeps a wild joint finite in float16, and its square too
 
 
 @dataclass(frozen=True, kw_only=True)
 class Joints(Extractor):
+    """Joints without gaps, measured in limb lengths from the main person's usual position.
+
+    A joint's channels are its 2 or 3 coordinates, its confidence, and its speed about the hips,
+    which is taken before frames are dropped. A person who is absent is all zeros.
+
+    Args:
+        dimensions: 2 takes the image coordinates and 3 the world coordinates. None takes the world
+            coordinates where there are any, and adds the image's motion if they follow the hips.
+        people: How many people to keep, the main one first.
+        max_frames: A longer clip keeps this many frames, evenly spaced.
+    """
+
+    dimensions: Literal[2, 3] | None = None
+    people: Literal[1, 2] = 2
+    max_frames: int = 128
+
     @property
     def needs(self) -> frozenset[str]:
-        return frozenset({"joints"})
+        return frozenset({f"{self.dimensions}D joints" if self.dimensions else "joints"})
 
     def describe(self, skeleton: Skeleton) -> np.ndarray:
         """Give float16 (frames, people, joints, channels), with no frames if nobody was seen."""
-        raise NotImplementedError
+        body = anatomy(skeleton.layout)
+        flat = self.dimensions == 2 or (self.dimensions is None and skeleton.world is None)
+        source = skeleton.image if flat else skeleton.world
+        if source is None:
+            raise ActrecError(
+                f"The skeleton has no {'2D' if flat else '3D'} joints. "
+                "Give joints of the kind that the model takes, or train with `dimensions` unset."
+            )
+        seen = skeleton.confidence > 0
+        people = np.flatnonzero(seen.any((1, 2)))[: self.people]
+        frames = np.flatnonzero(seen[people].any((0, 2)))
+        if not len(frames):
+            return np.zeros((0, self.people, len(skeleton.layout), source.shape[-1] + 2), np.float16)
+        span = people, slice(frames[0], frames[-1] + 1)
+        points = _fill(source[span], seen[span], body)
+        if flat:
+            points[..., 1] *= -1  # rows count downwards
+        elif self.dimensions is None and skeleton.image is not None and _follows_hips(points, body):
+            points = _place(points, _fill(skeleton.image[span], seen[span], body), body)
+
+        centre = body.mean(body.centre) @ points
+        size = _size(points[0], body)
+        speed = np.zeros(points.shape[:-1])
+        if points.shape[1] > 1:
+            speed = np.linalg.norm(np.diff(points - centre, axis=1), axis=-1) / size
+            if skeleton.frames is not None:
+                speed /= np.maximum(np.diff(skeleton.frames[span[1]]), 1)[:, None]
+            speed = np.concatenate([speed[:, :1], speed], axis=1)
+        points = (points - np.median(centre[0], axis=0)) / size
+        channels = np.concatenate([points, skeleton.confidence[span][..., None], speed[..., None]], axis=-1)
+
+        length = channels.shape[1]
+        count = min(length, self.max_frames)
+        described = np.zeros((count, self.people, *channels.shape[2:]), np.float16)
+        kept = (2 * np.arange(count) + 1) * length // (2 * count)
+        described[:, : len(people)] = channels[:, kept].swapaxes(0, 1).clip(-_LIMIT, _LIMIT)
+        return described
+
+
+def _fill(points: np.ndarray, seen: np.ndarray, body: Anatomy) -> np.ndarray:
+    """Interpolate unseen (people, frames, joints, coordinates) over time.
+
+    A joint that was never seen takes its twin's place, which hides it in a side view, or else its parent's.
+    """
+    points = points.astype(np.float64)
+    time = np.arange(points.shape[1])
+    for person, visible in zip(points, seen, strict=True):
+        known = visible.any(0)
+        for joint in np.flatnonzero(known & ~visible.all(0)):
+            when = visible[:, joint]
+            for track in person[:, joint].T:
+                track[:] = np.interp(time, time[when], track[when])
+        for joint in np.flatnonzero(~known):
+            near = (body.mirror[joint],)
+            for _ in body.parents:
+                if known[list(near)].any():
+                    break
+                near = tuple({parent for other in near for parent in body.parents[other]})
+            stand_ins = [other for other in near if known[other]] or np.flatnonzero(known)
+            person[:, joint] = person[:, stand_ins].mean(1)
+    return points
+
+
+def _size(points: np.ndarray, body: Anatomy) -> float:
+    """The typical length of a limb's bone in (frames, joints, coordinates); never 0."""
+    lengths = np.linalg.norm(body.bones[list(body.limbs)] @ points, axis=-1)
+    return float(np.median(lengths.mean(-1)) or np.ptp(points, axis=(0, 1)).max() or 1)
+
+
+def _follows_hips(world: np.ndarray, body: Anatomy) -> bool:
+    """Whether the origin of the coordinates moves with the person, as an estimator's does."""
+    offset = np.linalg.norm(body.mean(body.centre) @ world[0], axis=-1)
+    return bool(np.median(offset) < 0.2 * _size(world[0], body))
+
+
+def _place(world: np.ndarray, image: np.ndarray, body: Anatomy) -> np.ndarray:
+    """Move each 3D joint by the least that puts it on its image point, so that only its depth stays.
+
+    The camera is the scaled rotation that best projects the main person's 3D poses onto the 2D ones.
+    """
+    solid, flat = (points[0] - points[0].mean(1, keepdims=True) for points in (world, image))
+    u, spread, vt = np.linalg.svd(np.einsum("tjw,tji->wi", solid, flat), full_matrices=False)
+    if not spread.any():
+        return world
+    camera = u @ vt
+    zoom = spread.sum() / np.square(solid @ camera).sum()
+    return world + (image / zoom - world @ camera) @ camera.T

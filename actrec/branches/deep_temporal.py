@@ -1,0 +1,56 @@
+"""The deep-temporal branch."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+from torch import Tensor
+
+from actrec.branches.skeleton import SkeletonBranch
+from actrec.nets.sampling import Segments
+from actrec.nets.skeleton_lstm import last_step
+from actrec.nets.temporal_lstm import TemporalLSTM
+
+
+@dataclass(kw_only=True, eq=False)
+class DeepTemporal(SkeletonBranch):
+    """Skeletons in the body's own axes, an LSTM with a loss at every step, and an SVM on its states.
+
+    Args:
+        cues: Give the LSTM heights, bones, distances and motion beside the main joints, all
+            standardised. Without them it sees the coordinates of all joints, as in the paper.
+        hidden: The width of the LSTM.
+        layers: The depth of the LSTM.
+        dropout: The share of the LSTM's inputs and outputs that training drops.
+        every_step: Take the loss at every step, and not at the last one alone.
+        pad: Pad a clip that is shorter than `steps`, as the paper does, and do not repeat its frames.
+        svm_c: The SVM's penalty on errors. None leaves the SVM out, and the last step decides.
+    """
+
+    cues: bool = True
+    hidden: int = 64
+    layers: int = 3
+    dropout: float = 0.3
+    every_step: bool = True
+    pad: bool = False
+    svm_c: float | None = 1.0
+    lr: float = 6e-3
+
+    def make_sampler(self) -> Segments:
+        return Segments(self.steps, self.views, self.crop, self.pad)
+
+    def make_net(self, shared: dict[str, Any]) -> TemporalLSTM:
+        return TemporalLSTM(
+            **shared,
+            cues=self.cues,
+            hidden=self.hidden,
+            layers=self.layers,
+            dropout=self.dropout,
+            svm_c=self.svm_c,
+        )
+
+    def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
+        """L = −1/N Σᵢ Σₜ yᵢ log pᵢₜ (equation 2) over the steps that are not padding, divided by T."""
+        logits = cast(TemporalLSTM, self.net).step_logits(self.training_features(inputs))
+        if not self.every_step:
+            return self.cross_entropy(last_step(logits, mask), targets).mean()
+        return (self.cross_entropy(logits, targets) * mask).mean()

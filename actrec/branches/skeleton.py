@@ -1,0 +1,105 @@
+"""What the three skeleton branches share."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import torch
+from torch import Tensor, autocast
+
+from actrec.branches.base import Batch, Branch, Task
+from actrec.errors import ActrecError
+from actrec.features.joints import Joints
+from actrec.nets.classifier import Classifier
+from actrec.nets.sampling import Segments
+from actrec.nets.skeleton import Clips, SkeletonNet
+from actrec.pose.augment import Augment
+
+_CALIBRATION_CLIPS = 2048
+
+
+@dataclass(kw_only=True, eq=False)
+class SkeletonBranch(Branch):
+    """A branch that sees only joints.
+
+    Args:
+        joints: Which coordinates, how many people and how many frames are kept.
+        augment: How training varies the view and the body. None leaves them as they are.
+        mirror: Train and predict on mirror images too, unless the training clips show that two
+            classes are each other's mirror image.
+        steps: The number of equal parts of a clip, each of which gives one frame.
+        crop: Training sees a random stretch of at least this share of a clip.
+        views: The number of samplings of a clip that prediction averages.
+        statistics: A linear model on statistics of the whole clip stands beside the network, and counts
+            for more the fewer clips there are. With this many training clips a class, the two count
+            equally. 0 leaves the network alone.
+    """
+
+    joints: Joints = field(default_factory=Joints)
+    augment: Augment | None = field(default_factory=Augment)
+    mirror: bool = True
+    steps: int = 24
+    crop: float = 0.7
+    views: int = 2
+    statistics: float = 50.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps < 2 or self.views < 1 or not 0 < self.crop <= 1 or self.statistics < 0:
+            raise ActrecError(
+                f"A setting of {type(self).__name__} is out of range. Give at least 2 `steps` and 1 `views`, "
+                "a `crop` above 0 and up to 1, and `statistics` of 0 or more."
+            )
+
+    def extractor(self) -> Joints:
+        return self.joints
+
+    def make_net(self, shared: dict[str, Any]) -> SkeletonNet:
+        """Make the network, given the fields of `SkeletonNet`."""
+        raise NotImplementedError
+
+    def make_sampler(self) -> Segments:
+        return Segments(self.steps, self.views, self.crop)
+
+    def make_classifier(self, task: Task) -> Classifier:
+        shared = {
+            "classes": len(task.labels.names),
+            "multilabel": task.labels.multilabel,
+            "layout": task.layout,
+            "shape": task.shape,
+            "steps": self.steps,
+            "mirror": self.mirror,
+            "statistics": self.statistics,
+        }
+        return Classifier(self.make_sampler(), self.make_net(shared))
+
+    @property
+    def net(self) -> SkeletonNet:
+        return cast(SkeletonNet, self.classifier.net)
+
+    def _clips(self, batches: Iterable[Batch]) -> Iterator[Clips]:
+        for batch in batches:
+            inputs, mask = self.classifier.sample(batch["features"], batch["lengths"])
+            yield inputs[:, self.views // 2], mask[:, self.views // 2], batch["targets"]
+
+    def calibrate(self, batches: Iterable[Batch]) -> None:
+        rows = [(inputs.half(), targets) for inputs, _, targets in self._clips(batches)]
+        inputs, targets = map(torch.cat, zip(*rows, strict=True))
+        stride = -(-len(inputs) // _CALIBRATION_CLIPS)
+        self.net.calibrate(inputs[::stride].float(), targets[::stride])
+
+    def fit_head(self, batches: Iterable[Batch]) -> None:
+        self.net.fit_head(self._clips(batches))
+
+    def training_features(self, inputs: Tensor) -> Tensor:
+        body = self.net.body
+        with autocast(inputs.device.type, enabled=False):
+            upright = body(inputs)
+            flip = (torch.rand(len(inputs), 1, 1, 1, 1, device=inputs.device) < 0.5) & body.symmetric
+            upright = torch.where(flip, body.mirror(upright), upright)
+            if self.augment is not None:
+                upright[..., :-2] = self.augment(upright[..., :-2], body.anatomy)
+            return self.net.features(upright)
+
+    def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
+        return self.cross_entropy(self.net.logits(self.training_features(inputs), mask), targets).mean()

@@ -1,0 +1,104 @@
+"""A small graph network over joints and time.
+
+Tensors are (channels, joints, clips, steps). In that order, mixing the channels, the joints or the steps
+is one matrix product with no copy, which is what makes the network fast on a CPU.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from actrec.nets.body import mix, norm
+from actrec.nets.skeleton import SkeletonNet
+
+_TAPS = 5
+
+
+class Normalise(nn.BatchNorm1d):
+    def forward(self, values: Tensor) -> Tensor:
+        return super().forward(values.reshape(1, self.num_features, -1)).reshape_as(values)
+
+
+class MixChannels(nn.Linear):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, bias=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (self.weight @ values.flatten(1)).unflatten(1, values.shape[1:])
+
+
+class Block(nn.Module):
+    """Each channel has its own graph, which starts from the bones, and its own filter over time."""
+
+    shifts: Tensor
+
+    def __init__(self, inputs: int, width: int, links: Tensor, steps: int, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+        self.enter, self.leave = MixChannels(inputs, width), MixChannels(width, width)
+        self.skip = MixChannels(inputs, width) if inputs != width else nn.Identity()
+        self.inner, self.outer = Normalise(width), Normalise(width)
+        nn.init.constant_(self.outer.weight, 0.5)
+        own, linked = 0.5 * torch.randn(2, width, 1, 1)
+        noise = 0.05 * torch.randn(width, *links.shape)
+        self.graphs = nn.Parameter(own * torch.eye(len(links)) + linked * links + noise)
+        self.filters = nn.Parameter(0.3 * torch.randn(width, _TAPS))
+        source = torch.arange(0, steps, stride) + torch.arange(_TAPS)[:, None] - _TAPS // 2
+        shifts = torch.eye(steps)[source.clamp(0, steps - 1)].mT.contiguous()
+        self.register_buffer("shifts", shifts, persistent=False)  # (taps, steps in, steps out)
+
+    def forward(self, values: Tensor) -> Tensor:
+        hidden = self.inner(mix(self.graphs, self.enter(values))).relu()
+        filters = (self.filters @ self.shifts.flatten(1)).unflatten(1, self.shifts.shape[1:])
+        hidden = (hidden.flatten(1, 2) @ filters).unflatten(1, hidden.shape[1:3])
+        return (self.outer(self.leave(hidden)) + self.skip(values[..., :: self.stride])).relu()
+
+
+@dataclass(kw_only=True, eq=False)
+class GraphNet(SkeletonNet):
+    """Its nodes are the main joints. The second person comes in as more channels of the same nodes."""
+
+    widths: tuple[int, ...] = (32, 64, 64, 96)
+    dropout: float = 0.2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        body = self.body.anatomy
+        links = torch.tensor(body.links)
+        links /= links.sum(1, keepdim=True).clamp(min=1)
+        self.ends: Tensor
+        self.register_buffer("ends", self._from_ends(links), persistent=False)
+        channels, joints, *_ = self.features(self.blank()).shape
+        width, steps = self.widths[0], self.steps
+        self.standardise = Normalise(channels * joints, eps=1e-4, affine=False)
+        self.embed, self.normalise = MixChannels(channels, width), Normalise(width)
+        self.which = nn.Parameter(0.3 * torch.randn(width, joints, 1, 1))
+        self.when = nn.Parameter(0.5 * torch.randn(width, 1, 1, 1))
+        self.blocks = nn.Sequential()
+        for depth, wider in enumerate(self.widths):
+            stride = 2 - depth % 2
+            self.blocks.append(Block(width, wider, links, steps, stride))
+            width, steps = wider, -(-steps // stride)
+        self.head = nn.Sequential(nn.Dropout(self.dropout), nn.Linear(width, self.classes))
+
+    @staticmethod
+    def _from_ends(links: Tensor) -> Tensor:
+        """The matrix that gives the vector to each joint from the five least linked: head, hands and feet."""
+        each = torch.eye(len(links))
+        ends = (links > 0).sum(1).argsort(stable=True)[:5]
+        return (each - each[ends, None]).flatten(0, 1)
+
+    def features(self, upright: Tensor) -> Tensor:
+        cues = self.body.cues(upright)
+        distances = norm(mix(self.ends, cues.places))[0].unflatten(0, (-1, len(self.body.main)))
+        level = [norm(cues.places[::2]), norm(cues.velocities[::2])]  # the same from every side
+        path = cues.centre.expand_as(cues.places)
+        return torch.cat(
+            [cues.places, cues.bones, cues.velocities, path, *level, cues.speeds, distances, cues.partner]
+        )
+
+    def logits(self, features: Tensor, mask: Tensor) -> Tensor:
+        time = torch.linspace(-1, 1, self.steps, device=features.device)
+        hidden = self.embed(self.standardise(features)) + (self.which + self.when * time)
+        return self.head(self.blocks(self.normalise(hidden).relu()).mean((1, 3)).T)

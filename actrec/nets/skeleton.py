@@ -1,0 +1,90 @@
+"""What the skeleton networks share: upright axes, mirror images and the statistics head."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, autocast
+
+from actrec.layouts import Layout
+from actrec.nets.base import Net
+from actrec.nets.body import Body
+from actrec.nets.statistics import Ridge, summarise
+
+Clips = tuple[Tensor, Tensor, Tensor]  # inputs, mask and targets
+SHARPNESS = 6.0  # turns a linear model's scores between 0 and 1 into roughly calibrated logits
+
+
+@dataclass(kw_only=True, eq=False)
+class SkeletonNet(Net):
+    """Takes (views, steps, people, joints, channels). A subclass gives `features` and `logits`.
+
+    joints ─▶ upright ─┬─▶ features ─▶ logits ─▶ mean with the mirror image's ─┬─▶ weighted sum
+                       └─▶ statistics ─▶ maximum with the mirror image's ─▶ ridge ─┘
+    """
+
+    layout: Layout
+    shape: tuple[int, ...]  # of one frame: people, joints, channels
+    steps: int
+    mirror: bool = True
+    statistics: float = 0.0  # the clips a class at which the ridge counts as much as the network
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.body = Body(self.layout, self.shape)
+        self.ridge = Ridge([block.shape[1] for block in summarise(self.body, self.blank())], self.classes)
+        self.share: Tensor  # the ridge's, of the logits
+        self.register_buffer("share", torch.tensor(0.0))
+
+    def blank(self) -> Tensor:
+        """An input from which to learn the sizes of the features."""
+        return torch.zeros(1, self.steps, *self.shape)
+
+    def features(self, upright: Tensor) -> Tensor:
+        """The network's input. It has no parameters, and is always computed in full precision."""
+        raise NotImplementedError
+
+    def logits(self, features: Tensor, mask: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
+        with autocast(inputs.device.type, enabled=False):
+            sides = self.sides(inputs)
+            features = [self.features(side) for side in sides]
+            linear = SHARPNESS * (self.ridge(self._summary(sides)) - 0.5) if self.statistics else 0
+        logits = torch.stack([self.logits(side, mask).float() for side in features]).mean(0)
+        return (1 - self.share) * logits + self.share * linear
+
+    def sides(self, inputs: Tensor) -> list[Tensor]:
+        """The upright clips, and their mirror images where those have the same label."""
+        upright = self.body(inputs)
+        if not self.mirror:
+            return [upright]
+        return [upright, torch.where(self.body.symmetric, self.body.mirror(upright), upright)]
+
+    def _summary(self, sides: list[Tensor]) -> Tensor:
+        """The maximum is the same for either hand, and keeps the active hand apart from the idle one."""
+        return torch.stack([torch.cat(summarise(self.body, side), 1) for side in sides]).amax(0)
+
+    def calibrate(self, inputs: Tensor, targets: Tensor) -> None:
+        self.body.calibrate(inputs)
+        has_twins = self.body.anatomy.mirror != tuple(range(len(self.layout)))
+        self.body.symmetric.fill_(self.mirror and has_twins and not self._has_sides(inputs, targets))
+
+    def _has_sides(self, inputs: Tensor, targets: Tensor) -> bool:
+        """Whether two classes are each other's mirror image, as waving the left and the right hand are."""
+        parts = self.body(inputs).split(32)
+        plain = torch.cat([self._summary([part]) for part in parts])
+        mirrored = torch.cat([self._summary([self.body.mirror(part)]) for part in parts])
+        scores = copy.deepcopy(self.ridge).fit(plain, targets)(mirrored)
+        taken_for = targets.float().T @ scores / targets.sum(0).clamp(min=1)[:, None]
+        swapped = taken_for - taken_for.diagonal()[:, None] > 0.3
+        return bool((swapped & swapped.T).any())
+
+    def fit_head(self, batches: Iterable[Clips]) -> None:
+        if self.statistics:
+            rows = [(self._summary(self.sides(inputs)), targets) for inputs, _, targets in batches]
+            summaries, targets = map(torch.cat, zip(*rows, strict=True))
+            self.ridge.fit(summaries, targets)
+            self.share.fill_(self.statistics / (self.statistics + len(targets) / self.classes))

@@ -1,0 +1,58 @@
+"""What the two skeleton LSTMs share."""
+
+from dataclasses import dataclass
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from actrec.nets.body import mix, norm
+from actrec.nets.skeleton import SkeletonNet
+
+
+@dataclass(kw_only=True, eq=False)
+class SkeletonLSTM(SkeletonNet):
+    """A stacked LSTM on its paper's `coordinates`, with or without further cues beside them."""
+
+    cues: bool = True
+    expansion: int = 0
+    hidden: int = 96
+    layers: int = 2
+    dropout: float = 0.3
+
+    def make_layers(self) -> None:
+        size = self.features(self.blank()).shape[-1]
+        self.standardise = nn.BatchNorm1d(size, eps=1e-4, affine=False) if self.cues else nn.Identity()
+        self.expand = (
+            nn.Sequential(nn.Linear(size, self.expansion), nn.Tanh()) if self.expansion else nn.Identity()
+        )
+        self.lstm = nn.LSTM(self.expansion or size, self.hidden, self.layers, batch_first=True)
+        self.drop = nn.Dropout(self.dropout)
+        self.head = nn.Linear(self.hidden, self.classes)
+
+    def coordinates(self, points: Tensor) -> Tensor:
+        """Normalise (clips, steps, people, joints, coordinates) by the main person's pose."""
+        raise NotImplementedError
+
+    def features(self, upright: Tensor) -> Tensor:
+        present = upright[..., -2:-1].amax(-2, keepdim=True) > 0
+        if not self.cues:
+            there = torch.cat([torch.ones_like(present[:, :, :1]), present[:, :, 1:]], 2)
+            return (self.coordinates(upright[..., :-2]) * there).flatten(2)
+        own = self.coordinates(upright[:, :, :1, :, :-2]).index_select(3, self.body.main)
+        cues = self.body.cues(upright)
+        distances = norm(mix(self.body.pairs, cues.places))
+        parts = [cues.centre, cues.places[1:2], cues.bones, distances, cues.velocities, norm(cues.velocities)]
+        more = torch.cat([part.flatten(0, 1) for part in (*parts, cues.speeds, cues.partner)])
+        return torch.cat([own.flatten(2), rearrange(more, "f n t -> n t f")], -1)
+
+    def states(self, features: Tensor) -> Tensor:
+        """The last layer's hidden states, (clips, steps, hidden)."""
+        features = self.standardise(features.flatten(0, 1)).reshape_as(features)
+        return self.lstm(self.drop(self.expand(features)))[0]
+
+
+def last_step(values: Tensor, mask: Tensor) -> Tensor:
+    """Take each clip's last step before the padding from (clips, steps, size)."""
+    index = (mask.sum(1) - 1)[:, None, None].expand_as(values[:, :1])
+    return values.gather(1, index)[:, 0]

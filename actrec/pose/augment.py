@@ -1,0 +1,49 @@
+"""Random views and builds of a batch of skeletons."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from actrec.pose.anatomy import Anatomy
+from actrec.pose.geometry import from_quaternion
+
+
+@dataclass(frozen=True)
+class Augment:
+    """Each is the largest change, drawn evenly and once for a clip.
+
+    Args:
+        yaw: The turn about the vertical, in radians. Only for 3D joints whose names tell which way is up.
+        tilt: The camera's pitch, in radians. It rolls by half as much.
+        stretch: The change of scale along each axis, as a share.
+        build: The change in the length of each pair of bones, as a share.
+    """
+
+    yaw: float = 1.2
+    tilt: float = 0.3
+    stretch: float = 0.15
+    build: float = 0.1
+
+    def __call__(self, points: Tensor, body: Anatomy) -> Tensor:
+        """Change (clips, steps, people, joints, coordinates), which have Y upwards."""
+        clips, *_, joints, size = points.shape
+
+        def draw(count: int) -> Tensor:
+            return 2 * torch.rand(clips, count, device=points.device) - 1
+
+        yaw = self.yaw if body.top else self.tilt
+        halves = (
+            draw(3)
+            * points.new_tensor([self.tilt, yaw, self.tilt / 2] if size == 3 else [0, 0, self.tilt / 2])
+            / 2
+        )
+        sines = halves.sin().diag_embed()
+        pitch, turn, roll = from_quaternion(torch.cat([halves.cos()[..., None], sines], -1)).unbind(1)
+        view = (turn @ pitch @ roll)[:, :size, :size] * (1 + self.stretch * draw(size))[:, None]
+
+        growth = draw(joints)
+        growth = self.build * (growth + growth[:, list(body.mirror)]) / 2
+        from_bones, bones = (points.new_tensor(matrix) for matrix in (body.from_bones, body.bones))
+        build = torch.eye(joints, device=points.device) + from_bones * growth[:, None] @ bones
+        return torch.einsum("nkj,ntpjc,ndc->ntpkd", build, points, view)
