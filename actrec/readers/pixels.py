@@ -51,7 +51,7 @@ def upright_size(frame: av.VideoFrame, pixel_aspect: Fraction | None = None) -> 
 def orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
     """Say whether to transpose the stored picture, and then the steps (±1) along its rows and columns."""
     # `frame.rotation` hides mirroring, and `frame.side_data` makes a cycle that keeps the frame in memory.
-    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
         return False, 1, 1
     a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()  # (x, y) goes to (ax + cy, bx + dy)
