@@ -1,6 +1,7 @@
 """One file per dataset."""
 
 from data_modules.cad60 import CAD60
+from data_modules.demo import Demo
 from data_modules.folder import Folder
 from data_modules.hmdb51 import HMDB51
 from data_modules.hollywood2 import Hollywood2
@@ -10,4 +11,15 @@ from data_modules.nw_ucla import NWUCLA
 from data_modules.penn_action import PennAction
 from data_modules.ucf11 import UCF11
 
-__all__ = ["CAD60", "HMDB51", "NTU", "NWUCLA", "UCF11", "Folder", "Hollywood2", "MSRDaily", "PennAction"]
+__all__ = [
+    "CAD60",
+    "HMDB51",
+    "NTU",
+    "NWUCLA",
+    "UCF11",
+    "Demo",
+    "Folder",
+    "Hollywood2",
+    "MSRDaily",
+    "PennAction",
+]

@@ -47,6 +47,8 @@ def read_class_folders(root: Path) -> UserClips:
     while _wraps(top):  # unpacking an archive often adds a level
         top = top.branches()[0]
     clips, unused = UserClips(), top.own_files()
+    if top.path != root:
+        clips.notes.append(f"Only {top.path.relative_to(root)} holds clips, so it is taken for the root.")
     parts = _splits(top, unused)
     for split, part in parts:
         if part.frames and not part.branches():

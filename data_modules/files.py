@@ -32,7 +32,7 @@ def is_folder(entry: os.DirEntry[str]) -> bool:
     if not entry.is_symlink():
         return entry.is_dir()
     path = Path(entry.path)
-    return path.is_dir() and not any(path.samefile(parent) for parent in path.parents)
+    return os.path.isdir(path) and not any(path.samefile(parent) for parent in path.parents)  # noqa: PTH112
 
 
 def read_text(path: Path) -> str:

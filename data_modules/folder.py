@@ -55,6 +55,7 @@ class Folder(ActionData):
         if pattern:
             recordings = _group_by_name(recordings, pattern)
 
+        folds: list[Fold] | None
         if self.protocol == "leave_one_group_out":
             if clips.splits:
                 notes.append("The given split is not used: each group is left out in turn.")
@@ -108,7 +109,7 @@ def _compile(pattern: str | None) -> re.Pattern[str] | None:
     except re.error as error:
         raise ActrecError(f"--data.group_pattern {pattern} is invalid: {error}. {example}.") from error
     if not compiled.groups:
-        raise ActrecError(f"--data.group_pattern {pattern} has no capture: bracket the group. {example}.")
+        raise ActrecError(f"--data.group_pattern {pattern} has no capture in parentheses. {example}.")
     return compiled
 
 
@@ -122,8 +123,8 @@ def _group_by_name(recordings: list[Recording], pattern: re.Pattern[str]) -> lis
     grouped = [replace(clip, group=clip.group or capture(clip)) for clip in recordings]
     if unmatched := [_source(clip).name for clip in grouped if not clip.group]:
         raise ActrecError(
-            f"--data.group_pattern {pattern.pattern} finds no group in {len(unmatched):,} of {len(grouped):,} "
-            f"names: {some(unmatched)}. Change the pattern, or rename the files."
+            f"--data.group_pattern {pattern.pattern} finds no group in {len(unmatched):,} of "
+            f"{len(grouped):,} names: {some(unmatched)}. Change the pattern, or rename the files."
         )
     return grouped
 

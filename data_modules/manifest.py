@@ -13,7 +13,10 @@ from actrec.records import Recording
 from data_modules.sheet import Row, read_sheet
 from data_modules.user_clips import SPLITS, UserClips, composed, spellings, tidy
 
-TIME = re.compile(r"((?:\d{1,4}:){0,2})(\d{1,9}(?:\.\d*)?|\.\d+)(?: ?s)?")
+TIME = re.compile(r"((?:\d{1,4}:){0,2})((?:\d{1,9}(?:\.\d*)?|\.\d+)(?:e[+-]?0?\d)?)s?", re.IGNORECASE)
+THOUSANDS = re.compile(
+    r"\s(?=\d{3}\b|s$)|,(?=\d{3}\.)|\.(?=\d{3},)"
+)  # a mark is sure to be one if the other follows
 
 
 def read_manifest(manifest: Path, root: Path | None, separators: str) -> UserClips:
@@ -40,9 +43,6 @@ def read_manifest(manifest: Path, root: Path | None, separators: str) -> UserCli
             cause = f"line {row.line} ends at {end:g} s, which is not after its start"
             raise BadFile(manifest, cause, "Give the time at which the clip ends, not its length")
         clip = _recording(locate(base, row.path), base, start, end)
-        if clip.video is None and (start or end):
-            cause = f"line {row.line} gives times for a skeleton alone, which has no frame rate"
-            raise BadFile(manifest, cause, "Cut the skeleton into a file for each clip, or give its video")
         cells = (
             re.split(f"[{re.escape(separators)}]", cell) if separators else [cell] for cell in row.labels
         )
@@ -60,6 +60,8 @@ def read_manifest(manifest: Path, root: Path | None, separators: str) -> UserCli
         clips.notes.append(
             f"{len(rows) - len(found):,} rows repeat a clip. It is used once, with all its labels."
         )
+    if any(clip.video is None and (clip.start or clip.end) for clip in clips.recordings):
+        clips.notes.append("A skeleton alone has no frame rate, so its times assume 30 frames a second.")
     if blank := [row.line for clip, row in found.values() if not clip.labels]:
         if not any(len(set(clip.labels)) > 1 for clip in clips.recordings):
             raise BadFile(manifest, f"line {blank[0]} has no label", "Fill it in, or remove the row")
@@ -108,7 +110,7 @@ def _seconds(text: str, doubtful: str | None, manifest: Path, line: int) -> floa
     if doubtful and re.fullmatch(rf"[1-9]\d{{0,2}}[{doubtful}]\d{{3}}", text):
         cause = f"line {line} has the time `{text}`, which may be thousands or a decimal"
         raise BadFile(manifest, cause, "Write every time with a decimal point and no thousands mark")
-    if not (match := TIME.fullmatch(text.replace(",", "."))):
+    if not (match := TIME.fullmatch(THOUSANDS.sub("", text).replace(",", "."))):
         raise BadFile(
             manifest, f"line {line} has the time `{text}`", "Write seconds, as in 90.5, or 0:01:30.5"
         )

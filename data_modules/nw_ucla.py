@@ -1,6 +1,7 @@
 """Northwestern-UCLA Multiview Action 3D (Wang et al., CVPR 2014)."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from actrec.layouts import KINECT20
@@ -50,7 +51,7 @@ class NWUCLA(PublicData):
             rf"a(\d\d)/v0(\d)_(s\d\d)_(e\d\d){VIDEO}",
         )
         skeletons = dict(converted)
-        videos = {
+        videos: dict[tuple[str, ...], Path] = {
             (action, subject, take, view): path for (action, view, subject, take), path in films.items()
         }
         for (view, action, subject, take), folder in folders.items():

@@ -31,13 +31,17 @@ def tidy(name: str) -> str:
 
 
 def spellings(names: Iterable[str], notes: list[str]) -> dict[str, str]:
-    """Map names that differ only in case to the commonest of them, and note it."""
+    """Map names that differ only in case, width, a full stop or the invisible to the commonest of them."""
+
+    def key(name: str) -> str:
+        return "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name))).casefold().rstrip(".")
+
     chosen: dict[str, str] = {}
     counts = Counter(names)
     for name, _ in counts.most_common():
-        if chosen.setdefault(name.casefold(), name) != name:
-            notes.append(f"`{name}` is taken to be `{chosen[name.casefold()]}`.")
-    return {name: chosen[name.casefold()] for name in counts}
+        if chosen.setdefault(key(name), name) != name:
+            notes.append(f"`{name}` is taken to be `{chosen[key(name)]}`.")
+    return {name: chosen[key(name)] for name in counts}
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:

@@ -173,7 +173,7 @@ def ntu_lines(frames):
 
 
 def write_ntu(root, rgb=True, skeletons=True):
-    """24 clips: 3 classes (one of two people), 4 subjects, 2 cameras. Two more have no body; one is listed."""
+    """24 clips: 3 classes (one of two people), 4 subjects, 2 cameras. Two more are empty; one is listed."""
     first, second, ghost = (72057594037931101 + n for n in range(3))  # one number, as floats
     clips = product(enumerate((1, 23, 55)), (1, 2, 3, 6), (1, 2))
     for number, ((action, code), subject, camera) in enumerate(clips):

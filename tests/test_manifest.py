@@ -107,6 +107,19 @@ def test_several_labels_make_the_task_multi_label(tmp_path, text):
     assert listing.labels == Labels(("a", "b"), multilabel=True)
 
 
+@pytest.mark.parametrize(
+    "time",
+    ["1200.5", "1200,5 s", "20:00.5", "0:20:00,500", "1,200.5", "1.200,5", "1\u00a0200,5", "1.2005E+03"],
+)
+def test_ways_to_write_a_time(tmp_path, time):
+    assert find(tmp_path, f"path;label;start\n1.mp4;a;{time}\n").recordings[0].start == 1200.5
+
+
+def test_slips_of_the_hand_make_no_new_class(tmp_path):
+    rows = (f"{n}.mp4,{label}" for n, label in enumerate(["walk", "walk.", "ｗａｌｋ", "walk\u200b", "walk"]))
+    assert find(tmp_path, "\n".join(["path,label", *rows])).labels == Labels(("walk",))
+
+
 def test_a_label_may_hold_a_separator_when_asked(tmp_path):
     assert find(tmp_path, 'path,label\n1.mp4,"a, b"\n', label_separators="").labels == Labels(("a, b",))
 
@@ -183,7 +196,6 @@ def test_where_files_cannot_stay_whole_it_warns(tmp_path, text, note):
         ("path,label,start\n1.mp4,a,nan\n", "the time `nan`"),
         ('path,label,start\n1.mp4,a,"1,500"\n', "thousands or a decimal"),
         ("path;label;start;end\n1.mp4;a;0,5;1.500\n", "thousands or a decimal"),
-        ("path,label,start\n1.npy,a,2\n", "no frame rate"),
     ],
 )
 def test_a_refusal_names_the_cause(tmp_path, text, message):

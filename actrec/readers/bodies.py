@@ -55,7 +55,7 @@ def project(
 
 def placed(points: np.ndarray) -> np.ndarray:
     """Tell which points, (..., coordinates), hold a position: trackers write a lost one as zeros or NaN."""
-    return np.isfinite(points.astype(np.float32)).all(axis=-1) & points.any(axis=-1)
+    return np.logical_and(np.isfinite(points.astype(np.float32)).all(axis=-1), points.any(axis=-1))
 
 
 def assemble(

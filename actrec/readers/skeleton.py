@@ -1,5 +1,6 @@
 """Read a skeleton file of any known format."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -57,14 +58,14 @@ def skeleton_beside(video: Path) -> Path | None:
     clip = name.removesuffix("_rgb")
     same_name = [*PLAIN_SKELETON_SUFFIXES, *map(str.upper, PLAIN_SKELETON_SUFFIXES)]
     places = [
-        *(folder / f"{stem}{suffix}" for stem in (name, clip) for suffix in same_name),
+        *(folder / f"{stem}{suffix}" for stem in dict.fromkeys((name, clip)) for suffix in same_name),
         folder / f"{clip}_skeleton.txt",
         folder.parent / "nturgb+d_skeletons" / f"{clip}.skeleton",
         folder.parent / "labels" / f"{name}.mat",
         video / FILE_LIST,
         *(folder / f"{name}{suffix}" for suffix in (".mat", ".json", ".txt")),
     ]
-    return next((place for place in places if place.is_file()), None)
+    return next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113  it never raises
 
 
 def _format(path: Path, layout: Layout | None) -> tuple[Callable[[Path], Skeleton], str]:
