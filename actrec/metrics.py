@@ -1,12 +1,22 @@
-"""Accuracy, or mean average precision where a clip can have several labels."""
+"""The loss and the metric: accuracy, or mean average precision where a clip can have several labels."""
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 from torchmetrics import Metric
 from torchmetrics.classification import MulticlassAccuracy, MultilabelAveragePrecision
 
 from actrec.records import Labels
+
+
+def cross_entropy(logits: Tensor, targets: Tensor, multilabel: bool, smoothing: float = 0.0) -> Tensor:
+    """(clips, ..., classes) logits against (clips, classes) targets, to (clips, ...) losses."""
+    targets = targets.reshape(len(targets), *[1] * (logits.ndim - 2), -1).expand_as(logits)
+    smooth = targets * (1 - smoothing) + smoothing / logits.shape[-1]
+    if multilabel:
+        return binary_cross_entropy_with_logits(logits, smooth, reduction="none").sum(-1)
+    return -(smooth * logits.log_softmax(-1)).sum(-1)
 
 
 def metric_name(labels: Labels) -> str:

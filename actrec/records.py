@@ -1,6 +1,7 @@
 """The core types."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,12 @@ class Skeleton:
     frames: np.ndarray | None = None  # (frames,) index in the video; None: spread evenly over it
     heat: np.ndarray | None = None  # (people, frames, joints, peaks, 3): x, y in pixels, and probability
 
+    def take(self, rows: np.ndarray) -> "Skeleton":
+        """Keep these frames."""
+        arrays = {name: getattr(self, name) for name in ("confidence", "world", "image", "heat")}
+        kept = {name: array[:, rows] for name, array in arrays.items() if array is not None}
+        return replace(self, **kept, frames=None if self.frames is None else self.frames[rows])
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -43,6 +50,14 @@ class Labels:
 
     names: tuple[str, ...]
     multilabel: bool = False
+
+    def encode(self, clips: Sequence[Sequence[str]]) -> np.ndarray:
+        """Each clip's labels as a row of (clips, classes) zeros and ones."""
+        column = {name: index for index, name in enumerate(self.names)}
+        targets = np.zeros((len(clips), len(self.names)), np.float32)
+        for row, labels in enumerate(clips):
+            targets[row, [column[label] for label in labels]] = 1
+        return targets
 
 
 @dataclass(frozen=True)

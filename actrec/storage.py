@@ -1,10 +1,14 @@
 """Where actrec keeps things between runs, and how it writes them."""
 
+import hashlib
+import json
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
@@ -31,3 +35,33 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def digest(*parts: object) -> str:
+    """A name for values that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def stamp(path: Path) -> tuple[str, int, int]:
+    """What changes when a file does, read without opening it."""
+    status = path.stat()
+    return str(path.absolute()), status.st_size, status.st_mtime_ns
+
+
+def file_digest(path: Path) -> str:
+    return _content_digest(stamp(path))
+
+
+@lru_cache(maxsize=256)  # the segments of one long video share its digest
+def _content_digest(stamped: tuple[str, int, int]) -> str:
+    with Path(stamped[0]).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def write_json(path: Path, value: object) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())

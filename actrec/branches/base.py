@@ -8,11 +8,11 @@ from typing import Literal, TypedDict
 import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
-from torch import Tensor, nn
+from torch import Tensor
 
 from actrec.features.base import Extractor
 from actrec.layouts import Layout
-from actrec.metrics import make_metric, metric_name, update_metric
+from actrec.metrics import cross_entropy, make_metric, metric_name, update_metric
 from actrec.nets.classifier import Classifier
 from actrec.records import Labels
 
@@ -75,12 +75,7 @@ class Branch(LightningModule):
         return self.cross_entropy(self.classifier.net(inputs, mask), targets).mean()
 
     def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """(clips, ..., classes) logits against (clips, classes) targets, to (clips, ...) losses."""
-        targets = targets.reshape(len(targets), *[1] * (logits.ndim - 2), -1).expand_as(logits)
-        smooth = targets * (1 - self.label_smoothing) + self.label_smoothing / logits.shape[-1]
-        if self.task.labels.multilabel:
-            return nn.functional.binary_cross_entropy_with_logits(logits, smooth, reduction="none").sum(-1)
-        return -(smooth * logits.log_softmax(-1)).sum(-1)
+        return cross_entropy(logits, targets, self.task.labels.multilabel, self.label_smoothing)
 
     def training_step(self, batch: Batch) -> Tensor:
         inputs, mask = self.classifier.sample(batch["features"], batch["lengths"])

@@ -16,3 +16,12 @@ class Extractor(Part):
     def needs(self) -> frozenset[str]:
         """Which of "video", "joints" (of any kind), "2D joints" (in the image) and "3D joints"."""
         raise NotImplementedError
+
+    @property
+    def uses_joints(self) -> bool:
+        """Whether joints change its output. It may use them without needing them."""
+        return bool(self.needs - {"video"})
+
+    def fingerprint(self) -> list[str]:
+        """Identify the weights that it runs."""
+        return []

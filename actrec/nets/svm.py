@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+LOGITS_PER_MARGIN = 4.0  # puts margins on about the scale of a network's logits, for fusion
+
 
 class LinearSVM(nn.Module):
     """One class against the rest: minimises ½‖w‖² + C Σ max(0, 1 − y (w·x + b))² for each."""
@@ -30,11 +32,7 @@ class LinearSVM(nn.Module):
         weight = centred.new_zeros(signs.shape[1], centred.shape[1], requires_grad=True)
         bias = centred.new_zeros(signs.shape[1], requires_grad=True)
         solver = torch.optim.LBFGS(
-            [weight, bias],
-            max_iter=100,
-            history_size=10,
-            tolerance_change=1e-7,
-            line_search_fn="strong_wolfe",
+            [weight, bias], max_iter=100, history_size=10, tolerance_change=1e-7, line_search_fn="strong_wolfe"
         )
 
         def objective() -> Tensor:

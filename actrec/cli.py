@@ -1,0 +1,67 @@
+"""The command line. It imports a command only to run it, so that --help is instant."""
+
+import signal
+import sys
+from argparse import ArgumentParser
+from importlib import import_module
+from pathlib import Path
+
+from actrec.errors import ActrecError
+
+_OVERRIDES = (
+    "Any setting can be overridden: --data.root DIR, --seed_everything 1, --trainer.max_epochs=5 (every branch), "
+    "--branches.pose.model.lr=1e-3 (one branch), --branches.pcnn=null (leave one out)."
+)
+
+
+def make_parser() -> ArgumentParser:
+    parser = ArgumentParser("actrec", description="Recognise human actions in video and skeletons.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def configured(name: str, summary: str) -> ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary, epilog=_OVERRIDES, allow_abbrev=False)
+        command.add_argument("experiment", metavar="NAME|FILE.yaml", help="such as demo, folder or nw_ucla")
+        command.set_defaults(overrides=[])
+        return command
+
+    def trained(name: str, summary: str) -> ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("run", type=Path, metavar="RUN", help="the folder of a finished run")
+        command.add_argument("--fold", type=int, metavar="K", help="use one fold's model, counted from 0")
+        command.add_argument(
+            "--estimate-joints", action="store_true", help="give estimated joints to a model of skeleton files"
+        )
+        return command
+
+    experiment = configured("experiment", "train and test the branches and their fusion")
+    experiment.add_argument("--out", type=Path, metavar="DIR", help="the run's folder (default: runs/NAME)")
+
+    inspect = configured("inspect", "show a dataset's classes, splits, duplicates and bad files")
+    inspect.add_argument("--json", action="store_true", help="print one JSON object")
+
+    predict = trained("predict", "name the action in clips")
+    predict.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="videos, skeleton files or folders")
+    predict.add_argument("--json", action="store_true", help="print a line of JSON for each clip")
+    return parser
+
+
+def run(argv: list[str]) -> int:
+    parser = make_parser()
+    args, extra = parser.parse_known_args(argv)
+    if "overrides" in args:
+        args.overrides = extra
+    elif extra:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    try:
+        return import_module(f"actrec.commands.{args.command}").main(args)
+    except (ActrecError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, so that workers stop too
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,137 @@
+"""From a recording to every extractor's features, decoding once and estimating the pose once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from actrec.errors import BadFile
+from actrec.features import flow
+from actrec.features.base import Extractor
+from actrec.features.joints import Joints
+from actrec.features.shots import Shot, VideoExtractor, find_person
+from actrec.layouts import Layout
+from actrec.pose.blazepose import BlazePose
+from actrec.readers.skeleton import read_skeleton
+from actrec.readers.video import Video
+from actrec.records import Recording, Skeleton
+from actrec.specs import Part
+
+MAX_SIDE = 960  # larger frames are scaled down as they are decoded
+SKELETON_FPS = 30  # of a skeleton file that has no video beside it
+
+
+@dataclass(frozen=True)
+class JointSource(Part):
+    """Where a run's joints come from: the estimator or, without one, skeleton files."""
+
+    layout: Layout
+    spaces: tuple[str, ...] = ("2D joints", "3D joints")
+    estimator: BlazePose | None = None
+
+
+def spread_times(duration: float, count: int) -> np.ndarray:
+    """The middles of `count` equal parts. Those of 8 parts are among those of 24 or 40, so frames are shared."""
+    return (2 * np.arange(count) + 1) / (2 * count) * duration
+
+
+class Clip:
+    """A recording being read. `skeleton` saves the work of reading or estimating the joints."""
+
+    def __init__(
+        self, recording: Recording, source: JointSource, device: torch.device, skeleton: Skeleton | None = None
+    ) -> None:
+        self.recording, self.source, self.device = recording, source, device
+        self.whole_skeleton = skeleton
+        self._frames: dict[int, np.ndarray] = {}
+        self._shots: dict[int, Shot] = {}
+
+    def extract(self, extractors: Sequence[Extractor]) -> list[np.ndarray]:
+        """Each extractor's features. One that lacks its video or its joints abstains."""
+        if self.recording.video:
+            wanted = [self._wanted(each) for each in extractors if isinstance(each, VideoExtractor)]
+            if self.source.estimator and self.whole_skeleton is None and any(e.uses_joints for e in extractors):
+                wanted.append(self._pick(self.source.estimator.frames))
+            self._decode(np.concatenate(wanted) if wanted else np.empty(0, int))
+        return [self._describe(extractor) for extractor in extractors]
+
+    def _describe(self, extractor: Extractor) -> np.ndarray:
+        if isinstance(extractor, VideoExtractor) and self.recording.video:
+            return extractor.describe(self.shots(extractor), self.device)
+        if isinstance(extractor, Joints) and self.skeleton:
+            return extractor.describe(self.skeleton)
+        return np.empty(0, np.float16)
+
+    def shots(self, extractor: VideoExtractor) -> list[Shot]:
+        self._decode(self._wanted(extractor))
+        indices = self._pick(extractor.frames, extractor.fps)
+        for index, after in zip(indices, self._following(indices), strict=True):
+            shot = self._shots.setdefault(index, Shot(self._frames[index], None))
+            shot.following = self._frames.get(after)
+            shot.interval = float(self.video.times[after] - self.video.times[index])
+            if extractor.uses_joints and (skeleton := self.skeleton):
+                assert skeleton.frames is not None
+                scale = np.array(shot.rgb.shape[1::-1]) / (skeleton.image_size or self.video.size)
+                shot.person = find_person(skeleton, int(np.abs(skeleton.frames - index).argmin()), scale)
+        return [self._shots[index] for index in indices]
+
+    @cached_property
+    def video(self) -> Video:
+        assert self.recording.video is not None
+        return Video(self.recording.video, self.recording.start, self.recording.end)
+
+    @cached_property
+    def skeleton(self) -> Skeleton | None:
+        """The clip's joints. Where there is a video, `frames` counts from the clip's first frame."""
+        if self.source.estimator:
+            if self.whole_skeleton is None and self.recording.video:
+                self.whole_skeleton = self._estimate(self.source.estimator)
+            return self.whole_skeleton
+        if self.whole_skeleton is None and self.recording.skeleton:
+            self.whole_skeleton = read_skeleton(self.recording.skeleton, self.source.layout)
+        return self._cut(self.whole_skeleton) if self.whole_skeleton else None
+
+    def _estimate(self, estimator: BlazePose) -> Skeleton:
+        indices, repeats = np.unique(self._pick(estimator.frames), return_inverse=True)
+        self._decode(indices)
+        frames = [self._frames[index] for index in indices]
+        height, width = frames[0].shape[:2]
+        return replace(estimator.estimate(frames), frames=indices, image_size=(width, height)).take(repeats)
+
+    def _cut(self, skeleton: Skeleton) -> Skeleton:
+        rows = np.arange(skeleton.confidence.shape[1])
+        if self.recording.video:
+            frames = rows * self.video.total // len(rows) if skeleton.frames is None else skeleton.frames
+            skeleton = replace(skeleton, frames=frames - self.video.first)
+            inside = (frames >= self.video.first) & (frames < self.video.first + len(self.video))
+        else:
+            seconds = rows / SKELETON_FPS
+            inside = (seconds >= (self.recording.start or 0)) & (seconds < (self.recording.end or np.inf))
+        if self.recording.start is None and self.recording.end is None:
+            return skeleton
+        if not inside.any():
+            raise BadFile(
+                self.recording.skeleton or self.recording.id,
+                f"none of its {len(rows)} frames lies between the clip's start and end",
+                f"Correct the times; a skeleton with no video counts {SKELETON_FPS} frames a second",
+            )
+        return skeleton.take(rows[inside])
+
+    def _pick(self, frames: int, fps: float | None = None) -> np.ndarray:
+        count = len(self.video) if fps is None else max(round(self.video.duration * fps), 1)
+        return self.video.at(spread_times(self.video.duration, min(frames, count)))
+
+    def _following(self, indices: np.ndarray) -> np.ndarray:
+        later = self.video.at(self.video.times[indices] + flow.INTERVAL * 1.01)
+        return np.minimum(np.maximum(later, indices + 1), len(self.video) - 1)
+
+    def _wanted(self, extractor: VideoExtractor) -> np.ndarray:
+        indices = self._pick(extractor.frames, extractor.fps)
+        needs_flow = any(look.flow for look in extractor.looks)
+        return np.concatenate([indices, self._following(indices)]) if needs_flow else indices
+
+    def _decode(self, indices: np.ndarray) -> None:
+        if missing := sorted(set(indices.tolist()) - set(self._frames)):
+            self._frames.update(zip(missing, self.video.read(missing, MAX_SIDE), strict=True))

@@ -1,0 +1,61 @@
+"""Features under each joint's probability map, for the appearance branch (paper A §3.3)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from einops import einsum
+from torch import Tensor
+
+from actrec.features.backbone import Backbone
+from actrec.features.regions import Box
+from actrec.features.shots import Look, Shot, VideoExtractor
+
+# Joints that share a cell of the feature map with a larger one, and would only repeat its features.
+_DETAILS = ("eye", "eyeinner", "eyeouter", "ear", "mouth", "pinky", "thumb", "index", "heel")
+_SPREAD = 0.5  # of the Gaussian round each peak, in cells
+
+
+@dataclass(frozen=True, kw_only=True)
+class JointFeatures(VideoExtractor):
+    """(frames, joints, D), for the frames that show a person."""
+
+    backbone: Backbone
+    region: Literal["person", "frame"] = "person"
+
+    @property
+    def needs(self) -> frozenset[str]:
+        return frozenset({"video", "2D joints"})
+
+    @property
+    def looks(self) -> tuple[Look, ...]:
+        return (Look(self.backbone, self.region),)
+
+    def describe_shot(self, shot: Shot) -> Tensor | None:
+        seen, person = shot.seen[self.looks[0]], shot.person
+        if seen is None or person is None:
+            return None
+        kept = [i for i, name in enumerate(person.layout) if not name.endswith(_DETAILS)] or [0]
+        heat = torch.from_numpy(person.heat[kept]).float()
+        return pool_under(probability_maps(heat, seen.box, *seen.maps.shape[:2]), seen.maps)
+
+
+def probability_maps(heat: Tensor, box: Box, height: int, width: int) -> Tensor:
+    """Draw (joints, peaks, 3) peaks on the (height, width) grid that covers the box.
+
+    A seen joint's map sums to 1, and an unseen joint's to 0.
+    """
+    left, top, right, bottom = box
+
+    def spread(position: Tensor, cells: int) -> Tensor:
+        distance = position[..., None] * cells - (torch.arange(cells) + 0.5)
+        return (-0.5 * (distance / _SPREAD) ** 2).softmax(-1)
+
+    across = spread((heat[..., 0] - left) / (right - left), width)
+    down = spread((heat[..., 1] - top) / (bottom - top), height)
+    return einsum(heat[..., 2], down, across, "j k, j k h, j k w -> j h w")
+
+
+def pool_under(maps: Tensor, features: Tensor) -> Tensor:
+    """V[j, d] = Σ M[j, h, w] · F[h, w, d] over the grid."""
+    return einsum(maps, features, "... j h w, ... h w d -> ... j d")

@@ -1,0 +1,74 @@
+"""What each recording's files hold, learnt once for each version of the files."""
+
+from dataclasses import asdict, dataclass
+from hashlib import sha256
+from pathlib import Path
+
+from actrec.errors import BadFile
+from actrec.features.cache import entry, load_skeleton, save_skeleton
+from actrec.features.extract import SKELETON_FPS
+from actrec.layouts import Layout
+from actrec.readers.skeleton import read_skeleton
+from actrec.readers.video import Video
+from actrec.records import Recording, Skeleton
+from actrec.storage import digest, file_digest, read_json, stamp, write_json
+
+
+@dataclass(frozen=True)
+class Facts:
+    seconds: float
+    video: str | None  # a digest of the content, equal for exact copies
+    skeleton: str | None  # a digest of the coordinates
+    layout: list[str] | None
+    has_body: bool
+    offers: list[str]  # in the words of `Extractor.needs`
+
+
+def survey(recording: Recording, layout: Layout | None) -> Facts:
+    """Raise BadFile for whatever shows without decoding the video."""
+    part = (recording.start, recording.end)
+    path = entry("facts", [_stamps(recording.video), _stamps(recording.skeleton), layout, part], ".json")
+    try:
+        return Facts(**read_json(path))
+    except (OSError, ValueError, TypeError):  # not there yet, or damaged
+        pass
+    seconds, video, coordinates, skeleton, offers = 0.0, None, None, None, []
+    if recording.skeleton:
+        skeleton = parsed_skeleton(recording.skeleton, layout)
+        arrays = {"2D joints": skeleton.image, "3D joints": skeleton.world}
+        offers = ["joints", *(name for name, array in arrays.items() if array is not None)]
+        coordinates = digest([sha256(a.tobytes()).hexdigest() for a in arrays.values() if a is not None], part)
+        whole = skeleton.confidence.shape[1] / SKELETON_FPS
+        seconds = min(recording.end or whole, whole) - (recording.start or 0)
+    if recording.video:
+        seconds = float(Video(recording.video, *part).duration)
+        video = digest([file_digest(file) for file in _files(recording.video)], part)
+        offers.append("video")
+    has_body = bool(skeleton and skeleton.confidence.any())
+    facts = Facts(seconds, video, coordinates, list(skeleton.layout) if skeleton else None, has_body, offers)
+    write_json(path, asdict(facts))
+    return facts
+
+
+def parsed_skeleton(path: Path, layout: Layout | None) -> Skeleton:
+    cached = entry("skeletons", [_stamps(path), layout], ".npz")
+    skeleton = load_skeleton(cached)
+    if skeleton is None:
+        skeleton = read_skeleton(path, layout)
+        save_skeleton(cached, skeleton)
+    return skeleton
+
+
+def _files(source: Path) -> list[Path]:
+    """A folder of frames, and the list of a folder's skeleton files, stand for all of that folder."""
+    folder = source.parent if source.name == "fileList.txt" else source
+    if not folder.is_dir():
+        return [source]
+    return sorted(file for file in folder.iterdir() if file.is_file() and not file.name.startswith("."))
+
+
+def _stamps(source: Path | None) -> list[tuple[str, int, int]]:
+    try:
+        return [stamp(file) for file in _files(source)] if source else []
+    except OSError as error:
+        raise BadFile(str(source), str(error.strerror).lower(), "Check the path and its permissions") from error

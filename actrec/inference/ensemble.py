@@ -1,0 +1,72 @@
+"""A run's trained networks: features in, probabilities out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from actrec.errors import ActrecError
+from actrec.nets.blend import Blend
+from actrec.nets.store import load_classifier, load_net
+from actrec.runs import MODEL, Run
+
+
+@dataclass(frozen=True)
+class Probabilities:
+    fused: np.ndarray | None  # (classes,); None if no branch answered
+    branches: dict[str, np.ndarray]  # of the branches that answered
+
+
+class FoldModel:
+    def __init__(self, run: Run, fold: int) -> None:
+        self.blend = _blend(run, fold)
+        folders = {name: run.stage(fold, name) for name in self.blend.branches}
+        # A branch that had no training clip in this fold saved scores but no model.
+        untrained = {name for name, f in folders.items() if (f / "test.npz").exists() and not any(f.glob(MODEL))}
+        self.classifiers = {name: load_classifier(f) for name, f in folders.items() if name not in untrained}
+
+    @torch.inference_mode()
+    def logits(self, features: Mapping[str, np.ndarray]) -> Tensor:
+        """(1, branches, classes), with NaN where a branch abstains."""
+        logits = torch.full((1, len(self.blend.branches), self.blend.classes), torch.nan)
+        for index, name in enumerate(self.blend.branches):
+            if name in self.classifiers and len(values := features[name]):
+                logits[:, index] = self.classifiers[name](torch.from_numpy(values)[None], torch.tensor([len(values)]))
+        return logits
+
+
+class Ensemble:
+    """The mean of the folds' probabilities, or one fold's."""
+
+    def __init__(self, run: Run, fold: int | None = None) -> None:
+        folds = range(len(run.manifest["folds"]))
+        if fold is not None and fold not in folds:
+            named = ", ".join(f"{number} ({name})" for number, name in enumerate(run.manifest["folds"]))
+            raise ActrecError(f"{run.root} has no fold {fold}. Its folds are {named}.")
+        self.models = [FoldModel(run, number) for number in (folds if fold is None else [fold])]
+        self.branches = self.models[0].blend.branches
+
+    @torch.inference_mode()
+    def __call__(self, features: Mapping[str, np.ndarray]) -> Probabilities:
+        rows = []
+        for model in self.models:
+            logits = model.logits(features)
+            answered = ~logits.isnan().any(-1)
+            alone = model.blend.calibrated(logits).masked_fill(~answered[..., None], torch.nan)
+            both = torch.cat([model.blend(logits, answered), alone[0]])
+            rows.append(both.sigmoid() if model.blend.multilabel else both.softmax(-1))
+        fused, *each = (None if row.isnan().any() else row.numpy() for row in torch.stack(rows).nanmean(0))
+        return Probabilities(fused, {n: row for n, row in zip(self.branches, each, strict=True) if row is not None})
+
+
+def _blend(run: Run, fold: int) -> Blend:
+    """The stage named "fusion", or else the last fusion, or else the plain mean."""
+    fusions = run.manifest["fusions"]
+    if not fusions:
+        labels = run.labels
+        return Blend(classes=len(labels.names), multilabel=labels.multilabel, branches=tuple(run.manifest["branches"]))
+    blend = load_net(run.stage(fold, "fusion" if "fusion" in fusions else fusions[-1]))
+    assert isinstance(blend, Blend)
+    return blend

@@ -1,0 +1,30 @@
+"""The clips that a path on the command line stands for."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from natsort import natsorted
+
+from actrec.readers.skeleton import SKELETON_SUFFIXES, skeleton_beside
+from actrec.readers.video import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+
+
+def find_clips(path: Path, skeletons: bool) -> list[Path]:
+    """A file or a folder of frames is one clip. Any other folder is searched; an empty one is given back."""
+    return (list(_search(path, skeletons, set())) if path.is_dir() else []) or [path]
+
+
+def _search(folder: Path, skeletons: bool, visited: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in visited:  # links can form a loop
+        return
+    visited.add(folder.resolve())
+    entries = natsorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+    videos = [entry for entry in entries if entry.suffix.lower() in VIDEO_SUFFIXES and not entry.is_dir()]
+    videos += [clip for entry in entries if entry.is_dir() for clip in _search(entry, skeletons, visited)]
+    if not videos and any(entry.suffix.lower() in IMAGE_SUFFIXES for entry in entries):
+        yield folder
+        return
+    yield from videos
+    if skeletons:
+        paired = set(map(skeleton_beside, videos))
+        yield from (entry for entry in entries if entry.suffix.lower() in SKELETON_SUFFIXES and entry not in paired)

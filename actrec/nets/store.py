@@ -1,0 +1,34 @@
+"""A trained network as JSON and safetensors, so that loading it unpickles nothing."""
+
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from actrec.errors import BadFile
+from actrec.nets.base import Net
+from actrec.nets.classifier import Classifier
+from actrec.nets.sampling import Sampler
+from actrec.runs import MODEL, WEIGHTS
+from actrec.specs import from_spec, to_spec
+from actrec.storage import atomic, read_json, write_json
+
+
+def save_net(folder: Path, net: Net, sampler: Sampler | None = None) -> None:
+    with atomic(folder / WEIGHTS) as scratch:
+        save_file({name: value.cpu().contiguous().clone() for name, value in net.state_dict().items()}, scratch)
+    write_json(folder / MODEL, {"net": to_spec(net), "sampler": to_spec(sampler)})
+
+
+def load_net(folder: Path) -> Net:
+    try:
+        net = from_spec(read_json(folder / MODEL)["net"])
+        net.load_state_dict(load_file(folder / WEIGHTS))
+    except (OSError, ValueError, SafetensorError) as error:
+        raise BadFile(folder, "its model is missing or damaged", "Copy the whole run again") from error
+    return net.eval()
+
+
+def load_classifier(folder: Path) -> Classifier:
+    net = load_net(folder)
+    return Classifier(from_spec(read_json(folder / MODEL)["sampler"]), net).eval()

@@ -1,0 +1,120 @@
+"""A run's results, worked out from its saved scores."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from actrec.metrics import measure, metric_name
+from actrec.reporting.tables import percent, print_table
+from actrec.runs import Run
+from actrec.scores import Scores
+from actrec.storage import read_json
+from actrec.training.fit import RECEIPT
+
+
+class Outcome:
+    """A run's scores, joined to the labels by clip id."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.labels = run, run.labels
+        stored = read_json(run.clips_file)
+        self.clips = {clip["id"]: clip for clip in stored["clips"]}
+        self.folds, self.copies = stored["folds"], stored["copies"]
+        self.stages = [*run.manifest["branches"], *run.manifest["fusions"]]
+
+    def targets(self, ids: Sequence[str]) -> np.ndarray:
+        return self.labels.encode([self.clips[clip]["labels"] for clip in ids])
+
+    def test(self, stage: str) -> list[Scores]:
+        """Each fold's scores on all its test clips."""
+        return [self.run.scores(k, stage, "test").select(fold["test"]) for k, fold in enumerate(self.folds)]
+
+    def validation(self, stage: str) -> list[Scores]:
+        return [self.run.scores(k, stage, "val").select(ids) for k, ids in enumerate(self._validation_ids)]
+
+    @cached_property
+    def _validation_ids(self) -> list[list[str]]:
+        folds = range(len(self.folds))
+        return [sorted({clip for s in self.stages for clip in self.run.scores(k, s, "val").ids}) for k in folds]
+
+    @cached_property
+    def copied(self) -> list[set[str]]:
+        """Each fold's test clips that have an exact copy among the clips it learnt from."""
+        leaks = []
+        for fold in self.folds:
+            learnt, tested = {*fold["train"], *fold["val"]}, set(fold["test"])
+            leaks.append({clip for same in self.copies if learnt.intersection(same) for clip in same} & tested)
+        return leaks
+
+    def score(self, folds: Sequence[Scores]) -> float | None:
+        """The protocol's aggregate, or None where there is no labelled clip."""
+        parts = folds if self.run.manifest["mean_over_folds"] else [Scores.join(folds)]
+        pairs = [(part.logits, self.targets(part.ids)) for part in parts]
+        values = [measure(logits, targets, self.labels) for logits, targets in pairs if targets.any()]
+        return round(float(np.mean(values)), 6) if values else None
+
+
+def summarise(run: Run) -> dict[str, Any]:
+    outcome, manifest = Outcome(run), run.manifest
+    tests = {stage: outcome.test(stage) for stage in outcome.stages}
+    found, expected = manifest["found_clips"], manifest["expected_clips"]
+    results = {
+        "name": manifest["name"],
+        "metric": metric_name(run.labels),
+        "test_clips": sum(len(fold["test"]) for fold in outcome.folds),
+        "scores": {stage: outcome.score(folds) for stage, folds in tests.items()},
+        "coverage": {stage: round(float(Scores.join(folds).answered.mean()), 6) for stage, folds in tests.items()},
+        "validation": {stage: outcome.score(outcome.validation(stage)) for stage in outcome.stages},
+        "folds": {
+            fold["name"]: {stage: outcome.score([folds[k]]) for stage, folds in tests.items()}
+            for k, fold in enumerate(outcome.folds)
+        },
+        "duplicate_test_clips": sum(map(len, outcome.copied)),
+        "partial": {"clips": found, "expected_clips": expected} if expected and found < expected else None,
+        "seconds": {"extraction": round(manifest["extraction_seconds"], 1)}
+        | {branch: _seconds(run, branch) for branch in manifest["branches"]},
+    }
+    if results["duplicate_test_clips"]:
+        results["scores_without_duplicates"] = {
+            stage: outcome.score(
+                [
+                    s.select([c for c in s.ids if c not in copied])
+                    for s, copied in zip(folds, outcome.copied, strict=True)
+                ]
+            )
+            for stage, folds in tests.items()
+        }
+    return results | {key: manifest[key] for key in ("synthetic", "left_out", "skipped", "notes")}
+
+
+def _seconds(run: Run, branch: str) -> float:
+    receipts = (path for path in run.root.glob(f"folds/*/*/{RECEIPT}") if path.parent.name.split(".")[0] == branch)
+    return round(sum(read_json(path)["seconds"] for path in receipts), 1)
+
+
+def caveats(results: dict[str, Any]) -> list[str]:
+    """What a reader must know to judge the figures."""
+    lines = ["The data is synthetic."] if results["synthetic"] else []
+    if partial := results["partial"]:
+        lines.append(f"Partial data: {partial['clips']} of the dataset's {partial['expected_clips']} clips.")
+    if copies := results["duplicate_test_clips"]:
+        lines.append(f"{copies} of the {results['test_clips']} test clips are exact copies of a training clip.")
+    lines += [f"Left out {name}: {reason}." for name, reason in results["left_out"].items()]
+    lines += [f"Skipped {clip['path']}: {clip['cause']}." for clip in results["skipped"]]
+    return lines + results["notes"]
+
+
+def print_results(results: dict[str, Any]) -> None:
+    titles = {
+        "scores": f"test {results['metric']}",
+        "scores_without_duplicates": "without copies",
+        "validation": "validation",
+        "coverage": "coverage",
+    }
+    columns = {title: results[key] for key, title in titles.items() if key in results}
+    rows = [[stage, *(percent(column[stage]) for column in columns.values())] for stage in results["scores"]]
+    folds = f" in {len(results['folds'])} folds" if len(results.get("folds", ())) > 1 else ""
+    title = f"{results['name']}: {results['test_clips']} test clips{folds}, in percent"
+    print_table(title, ["", *columns], rows, caveats(results))

@@ -1,0 +1,64 @@
+"""The run folder: where each thing is kept. docs/architecture.md describes the files."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from actrec.errors import BadFile
+from actrec.records import Labels
+from actrec.scores import Scores
+from actrec.storage import read_json
+
+FORMAT = 1
+MODEL, WEIGHTS, METRICS = "model.json", "weights.safetensors", "metrics.csv"
+
+
+@dataclass(frozen=True)
+class Run:
+    root: Path
+
+    @classmethod
+    def finished(cls, root: Path | str) -> "Run":
+        run = cls(Path(root).expanduser())
+        if not run.results_file.is_file():
+            raise BadFile(root, "this is not a finished run", "Give the --out folder of `actrec experiment`")
+        if run.manifest["format"] > FORMAT:
+            raise BadFile(root, f"a later actrec wrote it, in format {run.manifest['format']}", "Upgrade actrec")
+        return run
+
+    @property
+    def config_file(self) -> Path:
+        return self.root / "config.yaml"
+
+    @property
+    def manifest_file(self) -> Path:
+        return self.root / "run.json"
+
+    @property
+    def clips_file(self) -> Path:
+        return self.root / "clips.json"
+
+    @property
+    def results_file(self) -> Path:
+        """Written last, so it marks the run as finished."""
+        return self.root / "results.json"
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        try:
+            return read_json(self.manifest_file)
+        except (OSError, ValueError) as error:
+            raise BadFile(self.manifest_file, "it is missing or damaged", "Copy the whole run again") from error
+
+    @property
+    def labels(self) -> Labels:
+        return Labels(tuple(self.manifest["classes"]), self.manifest["multilabel"])
+
+    def stage(self, fold: int, name: str) -> Path:
+        """The folder of a branch or a fusion."""
+        return self.root / "folds" / str(fold) / name
+
+    def scores(self, fold: int, name: str, split: str) -> Scores:
+        """The scores on the "val" or "test" clips."""
+        return Scores.load(self.stage(fold, name) / f"{split}.npz")

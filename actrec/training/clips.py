@@ -1,0 +1,64 @@
+"""Cached features as a torch dataset."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import Dataset, Sampler
+
+from actrec.branches.base import Batch
+
+_MEMORY = 2**30  # bytes of features that are held in memory; a larger set is read as it is used
+
+
+@dataclass(eq=False)
+class Clips(Dataset):
+    """The clips of one split that one branch has features for."""
+
+    ids: list[str]
+    paths: list[str]
+    targets: np.ndarray  # (clips, classes); zeros for test clips, whose labels a fit is never given
+    groups: np.ndarray  # (clips,)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, index: int) -> int:
+        return index  # `collate` gathers a whole batch at once
+
+    def collate(self, indices: list[int]) -> Batch:
+        features = [self._held[index] if self._held else self._read(index) for index in indices]
+        return Batch(
+            features=pad_sequence(features, batch_first=True),
+            lengths=torch.tensor([len(each) for each in features]),
+            targets=torch.from_numpy(self.targets[indices]),
+            groups=torch.from_numpy(self.groups[indices]),
+        )
+
+    def _read(self, index: int) -> Tensor:
+        return torch.from_numpy(np.load(self.paths[index]))
+
+    @cached_property
+    def _held(self) -> list[Tensor]:
+        small = sum(Path(path).stat().st_size for path in self.paths) <= _MEMORY
+        return [self._read(index) for index in range(len(self))] if small else []
+
+
+class Passes(Sampler[int]):
+    """`draws` indices an epoch, from as many shuffled passes over the clips as that takes."""
+
+    def __init__(self, clips: int, draws: int) -> None:
+        self.clips, self.draws = clips, draws
+        self.generator = torch.Generator().manual_seed(torch.initial_seed())  # the same on every rank
+
+    def __len__(self) -> int:
+        return self.draws
+
+    def __iter__(self) -> Iterator[int]:
+        passes = [torch.randperm(self.clips, generator=self.generator) for _ in range(0, self.draws, self.clips)]
+        return iter(torch.cat(passes)[: self.draws].tolist())

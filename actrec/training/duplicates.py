@@ -1,0 +1,71 @@
+"""Clips that must not lie on both sides of a split: those of one group, copies and near copies."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from actrec.features.survey import Facts
+
+# Cosine distances between centred features, tried in turn. Clips of one source video mostly lie within
+# the first; from about 0.3 the links chain across sources.
+DISTANCES = (0.2, 0.15, 0.1, 0.05, 0.02)
+
+
+def exact_copies(facts: dict[str, Facts]) -> list[list[str]]:
+    """Sets of clips with the same video, or the same coordinates."""
+    ids = list(facts)
+    videos = [each.video for each in facts.values()]
+    bodies = [each.skeleton if each.has_body else None for each in facts.values()]
+    members = defaultdict(list)
+    for clip, number in zip(ids, merge(len(ids), videos, bodies), strict=True):
+        members[number].append(clip)
+    return [clips for clips in members.values() if len(clips) > 1]
+
+
+def merge(clips: int, *groupings: Iterable[Hashable | None]) -> np.ndarray:
+    """Number the clips so that those which share a key in any grouping share a number. None links nothing."""
+    links = []
+    for keys in groupings:
+        first: dict[Hashable, int] = {}
+        links += [(clip, first.setdefault(key, clip)) for clip, key in enumerate(keys) if key is not None]
+    return _components(clips, np.array(links, int).reshape(-1, 2))
+
+
+def near_copies(looks: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, int]:
+    """Group (clips, D) features by their look. Also count the clips that needed a closer distance.
+
+    One fixed camera makes unrelated clips alike. So a group that no split could use, as it holds a
+    third of the clips or a whole class, is linked again at the next distance.
+    """
+    centred = looks - looks.mean(0)
+    unit = centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1e-9)
+    per_class = targets.sum(0)
+    groups, relinked = np.arange(len(unit)), np.zeros(len(unit), bool)
+
+    def link(clips: np.ndarray, distances: Sequence[float]) -> None:
+        component = _components(len(clips), _pairs_within(unit[clips], distances[0]))
+        for number in np.flatnonzero(np.bincount(component) > 1):
+            members = clips[component == number]
+            whole_class = ((targets[members].sum(0) == per_class) & (per_class > 1)).any()
+            if not whole_class and 3 * len(members) <= len(unit):
+                groups[members] = members[0]
+            else:
+                relinked[members] = True
+                if distances[1:]:
+                    link(members, distances[1:])
+
+    link(np.arange(len(unit)), DISTANCES)
+    return groups, int(relinked.sum())
+
+
+def _pairs_within(unit: np.ndarray, distance: float, block: int = 1024) -> np.ndarray:
+    starts = range(0, len(unit), block)
+    return np.concatenate([np.argwhere(unit[i : i + block] @ unit.T > 1 - distance) + np.array([i, 0]) for i in starts])
+
+
+def _components(clips: int, links: np.ndarray) -> np.ndarray:
+    graph = coo_array((np.ones(len(links), bool), (links[:, 0], links[:, 1])), shape=(clips, clips))
+    return connected_components(graph, directed=False)[1]

@@ -1,0 +1,153 @@
+"""The experiment driver: check, extract, split, fit, fuse."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import torch
+import yaml
+from joblib import Parallel, cpu_count, delayed
+
+from actrec.console import progress, say
+from actrec.errors import ActrecError
+from actrec.features.base import Extractor
+from actrec.features.cubes import Cubes
+from actrec.features.extract import JointSource
+from actrec.runs import FORMAT, Run
+from actrec.specs import to_spec
+from actrec.storage import write_json
+from actrec.training.config import Experiment
+from actrec.training.corpus import Corpus, choose_joints, gather
+from actrec.training.duplicates import exact_copies
+from actrec.training.extraction import Features, extract_all
+from actrec.training.fit import Fit, processes, run_fit
+from actrec.training.fusing import collect_validation, fuse
+from actrec.training.output import check_output, prepare_output
+from actrec.training.plan import plan_fits
+from actrec.training.splits import Splits, make_splits, require_two_classes
+
+_MOST_WORKERS = 8  # each holds its own torch and features, about 1 GB
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """An experiment whose features are extracted and whose run folder is ready."""
+
+    experiment: Experiment
+    run: Run
+    splits: Splits
+    fits: list[Fit]
+    pending: list[Fit]
+
+
+def prepare(experiment: Experiment, run: Run) -> Prepared:
+    started = time.perf_counter()
+    check_output(run)
+    corpus = gather(experiment.data)
+    corpus.require_readable(experiment.data.skip_unreadable)
+    require_two_classes(corpus)
+    source, offers = choose_joints(experiment.data, corpus)
+    extractors, left_out = _usable(experiment, offers)
+
+    found = extract_all(corpus, list(extractors.values()), source, _device(experiment))
+    corpus.require_readable(experiment.data.skip_unreadable)
+    left_out |= {name: "no clip shows a person" for name, each in extractors.items() if not found[each].paths}
+    extractors = {name: each for name, each in extractors.items() if name not in left_out}
+    if not extractors:
+        raise ActrecError("No clip shows a person, which every branch needs. Add the attention branch.")
+    splits = make_splits(corpus, _looks(corpus, found))
+    features = {name: found[each] for name, each in extractors.items()}
+    fits = plan_fits(experiment, run, splits, features, source.layout)
+
+    pending = prepare_output(run, fits)
+    manifest = _manifest(experiment, corpus, splits, source, extractors)
+    write_json(
+        run.manifest_file, manifest | {"left_out": left_out, "extraction_seconds": time.perf_counter() - started}
+    )
+    write_json(run.clips_file, _clips(corpus, splits))
+    run.config_file.write_text(yaml.safe_dump(experiment.settings, sort_keys=False, allow_unicode=True), "utf-8")
+    return Prepared(experiment, run, splits, fits, pending)
+
+
+def train(prepared: Prepared, finished: Callable[[Fit], None] = lambda fit: None) -> None:
+    run, experiment = prepared.run, prepared.experiment
+    with progress() as bar:
+        for fit in bar.track(_fit_all(experiment, prepared.pending), len(prepared.pending), description="Training"):
+            finished(fit)
+    collect_validation(run, prepared.fits)
+    for fold in range(len(prepared.splits.folds)):
+        for name in run.manifest["fusions"]:
+            fuse(run, fold, name, experiment.fusions[name], list(run.manifest["branches"]), prepared.splits)
+
+
+def _fit_all(experiment: Experiment, fits: Sequence[Fit]) -> Iterator[Fit]:
+    """Small networks use one core far better than several, so on a CPU the fits run side by side."""
+    alone = _device(experiment).type != "cpu" or any(processes(s) > 1 for s in experiment.branches.values())
+    workers = 1 if alone else min(experiment.workers or min(cpu_count(), _MOST_WORKERS), len(fits))
+    return Parallel(max(workers, 1), return_as="generator_unordered", batch_size=1)(map(delayed(run_fit), fits))
+
+
+def _device(experiment: Experiment) -> torch.device:
+    return next(iter(experiment.branches.values())).build(logger=False)[1].strategy.root_device
+
+
+def _usable(experiment: Experiment, offers: set[str]) -> tuple[dict[str, Extractor], dict[str, str]]:
+    """The extractors of the branches whose needs the data meets, and why the others are left out."""
+    extractors, left_out = {}, {}
+    for name, stage in experiment.branches.items():
+        extractor = stage.build(logger=False)[0].extractor()
+        if missing := extractor.needs - offers:
+            left_out[name] = f"it needs {'video' if 'video' in missing else min(missing)}, which the data lacks"
+            say(f"Leaving out {name}: {left_out[name]}.")
+        else:
+            extractors[name] = extractor
+    if not extractors:
+        raise ActrecError("No branch can run on this data. Add what they need, or choose another experiment.")
+    return extractors, left_out
+
+
+def _looks(corpus: Corpus, found: dict[Extractor, Features]) -> dict[str, np.ndarray]:
+    """Each clip's mean whole-frame summary, where near copies have to be found."""
+    cubes = next((each for each in found if isinstance(each, Cubes)), None)
+    if cubes is None or all(recording.group is not None for recording in corpus.recordings):
+        return {}
+    paths = found[cubes].paths
+    return {clip: np.load(path, "r")[:, cubes.grid**2].mean(0, dtype=np.float32) for clip, path in paths.items()}
+
+
+def _manifest(
+    experiment: Experiment, corpus: Corpus, splits: Splits, source: JointSource, extractors: dict[str, Extractor]
+) -> dict[str, object]:
+    fusions = {name: stage.settings["model"]["init_args"]["branches"] for name, stage in experiment.fusions.items()}
+    return {
+        "format": FORMAT,
+        "name": experiment.name,
+        "classes": splits.labels.names,
+        "multilabel": splits.labels.multilabel,
+        "joints": to_spec(source),
+        "branches": {name: to_spec(extractor) for name, extractor in extractors.items()},
+        "fusions": [name for name, chosen in fusions.items() if set(chosen or extractors) & set(extractors)],
+        "folds": [fold.name for fold in splits.folds],
+        "mean_over_folds": corpus.listing.mean_over_folds,
+        "clip_seconds": float(np.median([corpus.facts[each.id].seconds for each in corpus.recordings])),
+        "synthetic": experiment.data.synthetic,
+        "found_clips": len(corpus.listing.recordings),
+        "expected_clips": corpus.listing.expected_clips,
+        "skipped": [{"path": str(bad.path), "cause": bad.cause} for bad in corpus.problems.values()],
+        "notes": corpus.notes,
+    }
+
+
+def _clips(corpus: Corpus, splits: Splits) -> dict[str, object]:
+    def describe(recording: dict[str, object]) -> dict[str, object]:
+        return {key: str(value.absolute()) if hasattr(value, "absolute") else value for key, value in recording.items()}
+
+    return {
+        "clips": [
+            describe(asdict(each)) | {"split_group": int(splits.groups[splits.row[each.id]])}
+            for each in corpus.recordings
+        ],
+        "folds": [asdict(fold) for fold in splits.folds],
+        "copies": exact_copies({each.id: corpus.facts[each.id] for each in corpus.recordings}),
+    }

@@ -1,0 +1,129 @@
+"""Training one branch on one split, and saving its scores."""
+
+import logging
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from pytorch_lightning import Trainer, seed_everything
+from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+from pytorch_lightning.utilities.warnings import PossibleUserWarning
+
+from actrec.branches.base import Branch, Task
+from actrec.errors import ActrecError
+from actrec.nets.store import save_net
+from actrec.scores import Scores
+from actrec.storage import read_json, write_json
+from actrec.training.clips import Clips
+from actrec.training.data import ActionData
+from actrec.training.stage import Stage
+
+RECEIPT = "fit.json"
+
+
+@dataclass(frozen=True)
+class Fit:
+    """All that one fit needs, so that it can run in another process."""
+
+    branch: str
+    fold: int
+    title: str  # "final", or which validation round
+    stage: Stage
+    data: ActionData  # serving the training and validation clips
+    test: Clips | None  # None in a round that only yields validation scores
+    task: Task
+    seed: int
+    folder: Path
+    key: str  # a digest of all that decides the result
+
+    def is_done_in(self, folder: Path) -> bool:
+        return (folder / RECEIPT).is_file() and read_json(folder / RECEIPT)["key"] == self.key
+
+
+def quieten_lightning() -> None:
+    """Its advice is about choices made here on purpose, and would repeat for every fold."""
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", message=".*(configure_optimizers` returned `None|log directory.*exists|LeafSpec)")
+    warnings.filterwarnings("ignore", message=".*(Total length of|no positive samples|was `nan`)")
+
+
+def processes(stage: Stage) -> int:
+    return stage.build(logger=False)[1].world_size
+
+
+def run_fit(fit: Fit) -> Fit:
+    quieten_lightning()
+    if processes(fit.stage) == 1:
+        _train(fit)
+        return fit
+    # DDP starts its command again for each rank, so that command must be this fit alone.
+    with tempfile.NamedTemporaryFile(suffix=".pickle") as file:
+        pickle.dump(fit, file)
+        file.flush()
+        status = subprocess.run([sys.executable, "-m", __name__, file.name], stdout=2, check=False).returncode
+    if status:
+        raise ActrecError(f"{fit.stage.key} stopped with status {status}; the cause is printed above.")
+    return fit
+
+
+def _train(fit: Fit) -> None:
+    started, cpu_started = time.perf_counter(), time.process_time()
+    seed_everything(fit.seed, verbose=False)
+    branch, trainer = fit.stage.build(**_trainer_settings(fit))
+    branch.build(fit.task)
+    trained = len(fit.data.train) > 0  # with no person in any training clip, it abstains on everything
+    if trained:
+        try:
+            trainer.fit(branch, datamodule=fit.data)
+        except SIGTERMException:  # Lightning would exit with status 0
+            sys.exit(128 + signal.SIGTERM)
+    if not trainer.is_global_zero:
+        return
+    if not all(value.isfinite().all() for value in branch.state_dict().values()):
+        raise ActrecError(f"{fit.stage.key} diverged. Lower --{fit.stage.key}.model.lr.")
+    for split, clips in (("val", fit.data.val), ("test", fit.test)):
+        if clips is not None:
+            _score(branch, trainer, fit.data, clips if trained else None).save(fit.folder / f"{split}.npz")
+    if trained and fit.test is not None:
+        save_net(fit.folder, branch.classifier.net, branch.classifier.sampler)
+    seconds = {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time() - cpu_started}
+    write_json(fit.folder / RECEIPT, {"key": fit.key, "train_clips": len(fit.data.train), **seconds})
+
+
+def _trainer_settings(fit: Fit) -> dict[str, object]:
+    given = fit.stage.settings["trainer"]
+    settings: dict[str, object] = {"default_root_dir": fit.folder}
+    if given["logger"] is None:
+        settings["logger"] = CSVLogger(fit.folder, name="", version="", flush_logs_every_n_steps=1)
+    on_gpu = given["accelerator"] != "cpu" and torch.cuda.is_available()
+    if on_gpu and given["precision"] is None:
+        settings["precision"] = "bf16-mixed" if torch.cuda.is_bf16_supported(False) else "16-mixed"
+    return settings
+
+
+@torch.inference_mode()
+def _score(branch: Branch, trainer: Trainer, data: ActionData, clips: Clips | None) -> Scores:
+    """On one device and in full precision, as prediction does, so each clip is scored exactly once."""
+    classes = branch.task.labels.names
+    if not clips:
+        return Scores((), classes, np.empty((0, len(classes)), np.float32))
+    device = trainer.strategy.root_device
+    branch.eval().float().to(device)
+    batches = (branch.transfer_batch_to_device(batch, device, 0) for batch in data.in_order(clips))
+    return Scores(tuple(clips.ids), classes, torch.cat([branch.predict_step(b).cpu() for b in batches]).numpy())
+
+
+if __name__ == "__main__":
+    quieten_lightning()
+    _train(pickle.loads(Path(sys.argv[1]).read_bytes()))

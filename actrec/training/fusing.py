@@ -1,0 +1,45 @@
+"""Fitting a fusion to one fold's saved scores."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from actrec.nets.store import save_net
+from actrec.runs import Run
+from actrec.scores import Scores
+from actrec.training.fit import Fit
+from actrec.training.splits import Splits
+from actrec.training.stage import Stage
+
+
+def collect_validation(run: Run, fits: Sequence[Fit]) -> None:
+    """Put each branch's validation scores, from all its rounds, beside its test scores."""
+    for final in (fit for fit in fits if fit.title == "final"):
+        rounds = [fit for fit in fits if (fit.fold, fit.branch) == (final.fold, final.branch)]
+        scores = Scores.join([Scores.load(fit.folder / "val.npz") for fit in rounds])
+        scores.select(sorted(set(scores.ids))).save(run.stage(final.fold, final.branch) / "val.npz")
+
+
+def fuse(run: Run, fold: int, name: str, stage: Stage, branches: Sequence[str], splits: Splits) -> None:
+    fusion, trainer = stage.build(accelerator="cpu", max_epochs=1, logger=False)
+    fused = tuple(branch for branch in branches if branch in (fusion.branches or branches))
+    fusion.build(fused, splits.labels)
+
+    def stack(split: str) -> tuple[tuple[str, ...], Tensor]:
+        scores = [run.scores(fold, branch, split) for branch in fused]
+        ids = tuple(sorted({clip for each in scores for clip in each.ids}))
+        return ids, torch.from_numpy(np.stack([each.select(ids).logits for each in scores], 1))
+
+    ids, logits = stack("val")
+    if ids and fusion.learn:
+        batch = logits, torch.from_numpy(splits.targets[splits.rows(ids)])
+        trainer.fit(fusion, DataLoader([batch], batch_size=None))  # type: ignore[arg-type]
+    for split in ("val", "test"):
+        ids, logits = stack(split)
+        with torch.no_grad():
+            scores = Scores(ids, splits.labels.names, fusion.predict_step(logits).numpy())
+        scores.save(run.stage(fold, name) / f"{split}.npz")
+    save_net(run.stage(fold, name), fusion.blend)

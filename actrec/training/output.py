@@ -1,0 +1,43 @@
+"""Getting a run folder ready, without losing what it held."""
+
+import shutil
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+from actrec.console import say
+from actrec.errors import BadFile
+from actrec.runs import Run
+from actrec.training.fit import Fit
+
+
+def check_output(run: Run) -> None:
+    taken = run.root.is_file() or (run.root.is_dir() and any(run.root.glob("[!.]*")))
+    if taken and not run.manifest_file.is_file():
+        raise BadFile(run.root, "it holds other files than a run's", "Give --out a new or empty folder")
+
+
+def prepare_output(run: Run, fits: Sequence[Fit]) -> list[Fit]:
+    """Move a finished run aside, keep every fit whose inputs are unchanged, and return the others."""
+    if run.results_file.exists():
+        root = run.root.resolve()
+        aside = next(path for n in count(1) if not (path := root.with_name(f"{root.name}.{n}")).exists())
+        aside.mkdir()
+        for each in sorted(root.iterdir(), key=lambda path: path.name == run.results_file.name):
+            shutil.move(each, aside)
+        say(f"The finished run in {run.root} was moved to {aside}.")
+        _copy_unchanged(fits, aside, run.root.absolute())
+    done = {fit.folder for fit in fits if fit.is_done_in(fit.folder)}
+    for folder in run.root.absolute().glob("folds/*/*"):
+        if folder not in done:
+            shutil.rmtree(folder)
+    if done:
+        say(f"{len(done)} of {len(fits)} fits are unchanged, and are kept.")
+    return [fit for fit in fits if fit.folder not in done]
+
+
+def _copy_unchanged(fits: Sequence[Fit], earlier: Path, root: Path) -> None:
+    for fit in fits:
+        if fit.is_done_in(source := earlier / fit.folder.relative_to(root)):
+            shutil.copytree(source, scratch := fit.folder.with_name(f"{fit.folder.name}.copying"))
+            scratch.rename(fit.folder)

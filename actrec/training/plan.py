@@ -1,0 +1,71 @@
+"""The fits that an experiment consists of."""
+
+import inspect
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from actrec.branches.base import Task
+from actrec.layouts import Layout
+from actrec.records import Fold
+from actrec.runs import Run
+from actrec.storage import digest, file_digest
+from actrec.training.clips import Clips
+from actrec.training.config import Experiment
+from actrec.training.extraction import Features
+from actrec.training.fit import Fit
+from actrec.training.splits import Splits
+from actrec.training.stage import Stage
+
+
+def plan_fits(
+    experiment: Experiment, run: Run, splits: Splits, features: dict[str, Features], layout: Layout
+) -> list[Fit]:
+    def clips(branch: str, ids: Sequence[str], labelled: bool = True) -> Clips:
+        paths = features[branch].paths
+        rows = splits.rows(kept := [clip for clip in ids if clip in paths])
+        return Clips(kept, [paths[clip] for clip in kept], splits.targets[rows] * labelled, splits.groups[rows])
+
+    fits = []
+    for number, fold in enumerate(splits.folds):
+        for title, split in _rounds(experiment, splits, fold):
+            for branch in features:
+                stage, final = experiment.branches[branch], title == "final"
+                train, val = clips(branch, split.train), clips(branch, split.val)
+                data = experiment.data.serving(train, val, stage.settings["data"]["batch_size"])
+                test = clips(branch, fold.test, labelled=False) if final else None
+                task = Task(splits.labels, features[branch].shape, layout)
+                inputs = [_contents(each) for each in (train, val, test) if each]
+                settings = [stage.settings, data.batch_size, data.epoch_clips, experiment.seed, task]
+                key = digest(title, inputs, settings, _code(stage))
+                folder = run.stage(number, branch if final else f"{branch}.{title}").absolute()
+                fits.append(Fit(branch, number, title, stage, data, test, task, experiment.seed, folder, key))
+    return fits
+
+
+def _rounds(experiment: Experiment, splits: Splits, fold: Fold) -> Iterator[tuple[str, Fold]]:
+    """The final fit scores the test clips. A user's own validation clips are never trained on."""
+    rounds = splits.validation_rounds(fold, experiment.data)
+    if rounds and (fold.val or not experiment.data.refit):
+        yield "final", rounds.pop(0)
+    else:
+        yield "final", replace(fold, val=())
+    yield from ((f"round{number + 1}", each) for number, each in enumerate(rounds))
+
+
+def _contents(clips: Clips) -> str:
+    names = [path.rpartition("/")[2] for path in clips.paths]
+    return digest(clips.ids, names, [each.tolist() for each in (*clips.targets.nonzero(), clips.groups)])
+
+
+@cache
+def _code(stage: Stage) -> str:
+    """The source of actrec and of the branch's own package, so that an edited network is trained again."""
+    module = type(stage.build(logger=False)[0]).__module__
+    tops = [Path(inspect.getfile(sys.modules[name])) for name in ("actrec", module.partition(".")[0])]
+    files = {file for top in tops for file in (top.parent.rglob("*.py") if top.stem == "__init__" else [top])}
+    return digest(torch.__version__, sorted(map(file_digest, files)))

@@ -1,0 +1,115 @@
+"""Folds and validation clips. Groups stay whole in all of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from actrec.errors import ActrecError
+from actrec.partition import partition
+from actrec.records import Fold, Labels
+from actrec.training.corpus import Corpus
+from actrec.training.data import ActionData
+from actrec.training.duplicates import DISTANCES, exact_copies, merge, near_copies
+
+FOLDS = 5
+CROSS_VALIDATE_UP_TO = 500  # clips; a larger set is held out once
+
+
+@dataclass(frozen=True)
+class Splits:
+    labels: Labels
+    row: dict[str, int]  # of each clip id, in the two arrays
+    targets: np.ndarray  # (clips, classes)
+    groups: np.ndarray  # (clips,)
+    folds: list[Fold]
+
+    def rows(self, ids: Sequence[str]) -> list[int]:
+        return [self.row[clip] for clip in ids]
+
+    def deal(self, ids: Sequence[str], parts: int) -> list[Fold]:
+        """A fold for each part of the clips, which is its test set."""
+        part = partition(self.groups[self.rows(ids)], self.targets[self.rows(ids)], parts)
+        clips = np.array(ids, object)
+        return [Fold(f"{k + 1}", tuple(clips[part != k]), tuple(clips[part == k])) for k in np.unique(part)]
+
+    def validation_rounds(self, fold: Fold, data: ActionData) -> list[Fold]:
+        """The fold with its validation clips chosen, once for each round. Only training labels are read."""
+        if fold.val:
+            return [fold]
+        rounds = []
+        for inner in self.deal(fold.train, data.val_parts):
+            # A class that the rest lack cannot be answered, and would only blunt the temperatures.
+            learnt = self.targets[self.rows(inner.train)].any(0)
+            val = tuple(clip for clip in inner.test if not self.targets[self.row[clip], ~learnt].any())
+            if inner.train and val:
+                rounds.append((-learnt.sum(), replace(fold, train=inner.train, val=val)))
+        return [each for _, each in sorted(rounds, key=lambda pair: pair[0])][: data.val_rounds]
+
+
+def make_splits(corpus: Corpus, looks: dict[str, np.ndarray]) -> Splits:
+    """Follow the protocol's folds, or make some. `looks` holds a feature vector for the clips that have one."""
+    ids = [recording.id for recording in corpus.recordings]
+    labels = corpus.listing.labels
+    targets = labels.encode([recording.labels for recording in corpus.recordings])
+    splits = Splits(labels, {clip: row for row, clip in enumerate(ids)}, targets, np.arange(len(ids)), [])
+    splits = replace(splits, groups=_groups(corpus, splits, looks))
+    given = corpus.listing.folds
+    if given is None:
+        folds = splits.deal(ids, FOLDS)[: FOLDS if len(ids) <= CROSS_VALIDATE_UP_TO else 1]
+        how = f"{len(folds)}-fold cross-validation" if len(folds) > 1 else f"{len(folds[0].test)} clips are held out"
+        corpus.notes.append(f"No split was given: {how}, keeping {len(set(splits.groups))} groups whole.")
+    else:
+        readable = splits.row.__contains__
+        folds = [Fold(f.name, *(tuple(filter(readable, part)) for part in (f.train, f.test, f.val))) for f in given]
+    folds = [fold for fold in folds if fold.train and fold.test]
+    if not folds:
+        raise ActrecError(
+            "The clips cannot be split into training and test clips: all are in one group or on one side. "
+            "Add clips of another person or source."
+        )
+    _note_unlearnable(corpus, splits, folds)
+    return replace(splits, folds=folds)
+
+
+def require_two_classes(corpus: Corpus) -> None:
+    present = sorted({label for recording in corpus.recordings for label in recording.labels})
+    if len(present) < 2:
+        raise ActrecError(f"The only class is {', '.join(present)}. Add clips of at least one more class.")
+
+
+def _groups(corpus: Corpus, splits: Splits, looks: dict[str, np.ndarray]) -> np.ndarray:
+    copy_of = {clip: clips[0] for clips in exact_copies(corpus.facts) for clip in clips}
+    given = [recording.group for recording in corpus.recordings]
+    # A fixed test set takes no part, so that it cannot sway the validation split.
+    tested = {clip for fold in corpus.listing.folds or () for clip in fold.test}
+    compared = [clip for clip in splits.row if clip in looks and clip not in tested]
+    alike: dict[str, int] = {}
+    if None in given and compared:
+        found, relinked = near_copies(np.stack([looks[c] for c in compared]), splits.targets[splits.rows(compared)])
+        alike = dict(zip(compared, found, strict=True))
+        corpus.notes.append(
+            f"No groups were given, so clips that look alike (cosine distance under {DISTANCES[0]}) are kept "
+            f"on one side: {len(compared)} clips form {len(set(found))} groups."
+        )
+        if relinked:
+            corpus.notes.append(
+                f"{relinked} clips look too alike to split so, as from one camera, and were linked more strictly. "
+                "If they share a source or a person, the scores are too high: give --data.group_pattern."
+            )
+    elif None in given and corpus.listing.folds is None:
+        corpus.notes.append(
+            "No groups were given, so only exact copies are kept on one side. If one person or source gave "
+            "several clips, the scores are too high: give --data.group_pattern."
+        )
+    copies = [None if clip in tested else copy_of.get(clip) for clip in splits.row]
+    return merge(len(given), given, copies, map(alike.get, splits.row))
+
+
+def _note_unlearnable(corpus: Corpus, splits: Splits, folds: list[Fold]) -> None:
+    unseen = np.zeros(len(splits.labels.names), bool)
+    for fold in folds:
+        unseen |= splits.targets[splits.rows(fold.test)].any(0) & ~splits.targets[splits.rows(fold.train)].any(0)
+    if unseen.any():
+        names = ", ".join(np.array(splits.labels.names)[unseen])
+        corpus.notes.append(f"A fold tests {names} without a training clip of it. Add clips from another group.")

@@ -1,0 +1,56 @@
+"""A small synthetic dataset that is drawn on first use."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import ClassVar
+
+import av
+import numpy as np
+
+from actrec.records import Fold, Labels, Listing, Recording
+from actrec.storage import atomic, cache_folder
+from actrec.training.data import ActionData
+from data_modules.figures import ACTIONS, LAYOUT
+from data_modules.scenes import FPS, Actor, film
+
+
+@dataclass(kw_only=True, eq=False)
+class Demo(ActionData):
+    """Drawn figures, with their 2D and 3D joints beside the videos. Every third actor is for testing.
+
+    Args:
+        actors: Figures, each with a build and clothes of its own.
+        takes: Clips of each action by each actor.
+    """
+
+    actors: int = 24
+    takes: int = 1
+
+    synthetic: ClassVar[bool] = True
+
+    def find(self) -> Listing:
+        root = self.root or cache_folder() / "demo"
+        recordings, tested = [], set()
+        for (number, action), actor, take in product(enumerate(ACTIONS), range(self.actors), range(self.takes)):
+            name = f"{action.replace(' ', '_')}/actor{actor:02}_take{take}"
+            video, skeleton = root / f"{name}.mp4", root / f"{name}.npz"
+            if not (video.exists() and skeleton.exists()):
+                figure = Actor.random(np.random.default_rng(actor))
+                _save(video, skeleton, *film(ACTIONS[action], figure, np.random.default_rng([1, number, actor, take])))
+            recordings.append(Recording(name, (action,), video, skeleton, f"actor{actor:02}"))
+            tested |= {name} if actor % 3 == 2 else set()
+        ids = [recording.id for recording in recordings]
+        fold = Fold("actors", tuple(clip for clip in ids if clip not in tested), tuple(sorted(tested)))
+        return Listing(recordings, Labels(tuple(sorted(ACTIONS))), [fold], LAYOUT)
+
+
+def _save(video: Path, skeleton: Path, frames: np.ndarray, world: np.ndarray, image: np.ndarray) -> None:
+    with atomic(skeleton) as scratch:
+        np.savez(scratch, joints=LAYOUT, world=world, image=image)
+    with atomic(video) as scratch, av.open(scratch, "w") as container:
+        stream = container.add_stream("libx264", FPS, {"preset": "veryfast", "crf": "20", "threads": "1"})
+        stream.height, stream.width = frames.shape[1:3]
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        container.mux(stream.encode())

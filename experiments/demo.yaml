@@ -1,0 +1,10 @@
+# Synthetic figures that actrec draws itself, with a small backbone.
+extends: folder
+data: {class_path: data_modules.Demo}
+branches:
+  attention:
+    model:
+      init_args: {backbone: mobilenetv3_large_100.ra_in1k, size: 128, grid: 4, person_size: 160}
+  appearance:
+    model:
+      init_args: {backbone: mobilenetv3_large_100.ra_in1k, size: 160}

@@ -1,0 +1,3 @@
+# HMDB-51, on its three splits.
+extends: folder
+data: {class_path: data_modules.HMDB51}

@@ -1,0 +1,3 @@
+# Hollywood2, multi-label.
+extends: folder
+data: {class_path: data_modules.Hollywood2}
