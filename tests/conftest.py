@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -11,6 +12,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["ACTREC_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["WANDB_MODE"] = "disabled"  # the tests of the dashboard turn it on
 
 
 @pytest.fixture
@@ -24,3 +26,35 @@ def real_data():
         return folder
 
     return find
+
+
+@pytest.fixture(scope="session")
+def figures(tmp_path_factory):
+    """24 of the demo's clips, with their joints: 4 classes by 6 actors, as <class>/actorNN_take0.mp4."""
+    from tests.running import write_figures
+
+    return write_figures(tmp_path_factory.mktemp("figures"))
+
+
+@pytest.fixture(scope="session")
+def trained(figures, tmp_path_factory):
+    """A finished run of every branch on `figures`, in two folds. Tests must not change it."""
+    from tests.running import TWO_GROUPS, experiment
+
+    out = tmp_path_factory.mktemp("trained") / "run"
+    experiment("folder", figures, out, *TWO_GROUPS, "--trainer.max_epochs=4")
+    return out
+
+
+@pytest.fixture
+def json_lines(capsys):
+    """Run a command that must succeed, and parse all that it printed."""
+
+    def run(*args):
+        from tests.running import actrec
+
+        capsys.readouterr()
+        assert actrec(*args, "--json") == 0
+        return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+
+    return run

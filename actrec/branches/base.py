@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal, TypedDict
 
 import torch
@@ -10,11 +10,14 @@ from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
+from actrec.errors import ActrecError
 from actrec.features.base import Extractor
 from actrec.layouts import Layout
 from actrec.metrics import cross_entropy, make_metric, metric_name, update_metric
 from actrec.nets.classifier import Classifier
 from actrec.records import Labels
+
+_COUNTS = {"blocks", "frames", "gap", "grid", "hidden", "layers", "size", "width", "window"}
 
 
 class Batch(TypedDict):
@@ -52,6 +55,10 @@ class Branch(LightningModule):
 
     def __post_init__(self) -> None:
         super().__init__()
+        for setting in fields(self):
+            value, least = getattr(self, setting.name), int(setting.name in _COUNTS)
+            if isinstance(value, int | float) and value < least:
+                raise ActrecError(f"{setting.name} is {value}. Make it at least {least}.")
 
     def extractor(self) -> Extractor:
         raise NotImplementedError

@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 
-import torch
-from einops import rearrange
-from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
+import numpy as np
 
 from actrec.features.backbone import Backbone
 from actrec.features.shots import Look, Seen, Shot, VideoExtractor
@@ -36,14 +33,19 @@ class Cubes(VideoExtractor):
     def grids(self) -> tuple[int, ...]:
         return (self.grid, self.person_grid)[: len(self.looks)]
 
-    def describe_shot(self, shot: Shot) -> Tensor:
-        parts: list[Tensor] = []
+    def describe_shot(self, shot: Shot) -> np.ndarray:
+        parts: list[np.ndarray] = []
         for look, grid in zip(self.looks, self.grids, strict=True):
             seen = shot.seen[look]
-            parts.append(_slices(seen, grid) if seen else torch.zeros(grid**2 + 1, parts[0].shape[1]))
-        return torch.cat(parts)
+            parts.append(_slices(seen, grid) if seen else np.zeros((grid**2 + 1, parts[0].shape[1])))
+        return np.concatenate(parts)
 
 
-def _slices(seen: Seen, grid: int) -> Tensor:
-    pooled = adaptive_avg_pool2d(rearrange(seen.maps, "h w d -> d h w"), grid)
-    return torch.cat([rearrange(pooled, "d h w -> (h w) d"), seen.summary[None]])
+def _slices(seen: Seen, grid: int) -> np.ndarray:
+    rows = [part.mean(0) for part in _cells(seen.maps, grid)]
+    return np.stack([*(part.mean(0) for row in rows for part in _cells(row, grid)), seen.summary])
+
+
+def _cells(values: np.ndarray, count: int) -> list[np.ndarray]:
+    """Cover the first axis with `count` even stretches, which overlap where it does not divide."""
+    return [values[i * len(values) // count : -(-(i + 1) * len(values) // count)] for i in range(count)]

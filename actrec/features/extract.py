@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from actrec.errors import BadFile
 from actrec.features import flow
+from actrec.features.backbone import Encode
 from actrec.features.base import Extractor
 from actrec.features.joints import Joints
 from actrec.features.shots import Shot, VideoExtractor, find_person
@@ -41,9 +41,9 @@ class Clip:
     """A recording being read. `skeleton` saves the work of reading or estimating the joints."""
 
     def __init__(
-        self, recording: Recording, source: JointSource, device: torch.device, skeleton: Skeleton | None = None
+        self, recording: Recording, source: JointSource, encode: Encode, skeleton: Skeleton | None = None
     ) -> None:
-        self.recording, self.source, self.device = recording, source, device
+        self.recording, self.source, self.encode = recording, source, encode
         self.whole_skeleton = skeleton
         self._frames: dict[int, np.ndarray] = {}
         self._shots: dict[int, Shot] = {}
@@ -59,7 +59,7 @@ class Clip:
 
     def _describe(self, extractor: Extractor) -> np.ndarray:
         if isinstance(extractor, VideoExtractor) and self.recording.video:
-            return extractor.describe(self.shots(extractor), self.device)
+            return extractor.describe(self.shots(extractor), self.encode)
         if isinstance(extractor, Joints) and self.skeleton:
             return extractor.describe(self.skeleton)
         return np.empty(0, np.float16)

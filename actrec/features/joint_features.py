@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
+import numpy as np
 from einops import einsum
-from torch import Tensor
 
 from actrec.features.backbone import Backbone
 from actrec.features.regions import Box
@@ -31,31 +30,32 @@ class JointFeatures(VideoExtractor):
     def looks(self) -> tuple[Look, ...]:
         return (Look(self.backbone, self.region),)
 
-    def describe_shot(self, shot: Shot) -> Tensor | None:
+    def describe_shot(self, shot: Shot) -> np.ndarray | None:
         seen, person = shot.seen[self.looks[0]], shot.person
         if seen is None or person is None:
             return None
         kept = [i for i, name in enumerate(person.layout) if not name.endswith(_DETAILS)] or [0]
-        heat = torch.from_numpy(person.heat[kept]).float()
-        return pool_under(probability_maps(heat, seen.box, *seen.maps.shape[:2]), seen.maps)
+        return pool_under(probability_maps(person.heat[kept], seen.box, *seen.maps.shape[:2]), seen.maps)
 
 
-def probability_maps(heat: Tensor, box: Box, height: int, width: int) -> Tensor:
+def probability_maps(heat: np.ndarray, box: Box, height: int, width: int) -> np.ndarray:
     """Draw (joints, peaks, 3) peaks on the (height, width) grid that covers the box.
 
     A seen joint's map sums to 1, and an unseen joint's to 0.
     """
     left, top, right, bottom = box
 
-    def spread(position: Tensor, cells: int) -> Tensor:
-        distance = position[..., None] * cells - (torch.arange(cells) + 0.5)
-        return (-0.5 * (distance / _SPREAD) ** 2).softmax(-1)
+    def spread(position: np.ndarray, cells: int) -> np.ndarray:
+        distance = position[..., None] * cells - (np.arange(cells) + 0.5)
+        energy = 0.5 * (distance / _SPREAD) ** 2
+        weights = np.exp(energy.min(-1, keepdims=True) - energy)
+        return weights / weights.sum(-1, keepdims=True)
 
     across = spread((heat[..., 0] - left) / (right - left), width)
     down = spread((heat[..., 1] - top) / (bottom - top), height)
     return einsum(heat[..., 2], down, across, "j k, j k h, j k w -> j h w")
 
 
-def pool_under(maps: Tensor, features: Tensor) -> Tensor:
+def pool_under(maps: np.ndarray, features: np.ndarray) -> np.ndarray:
     """V[j, d] = Σ M[j, h, w] · F[h, w, d] over the grid."""
-    return einsum(maps, features, "... j h w, ... h w d -> ... j d")
+    return np.tensordot(maps.astype(features.dtype), features, 2)

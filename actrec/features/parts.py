@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import torch
+import numpy as np
 from einops import rearrange
-from torch import Tensor
 
 from actrec.features.backbone import Backbone
 from actrec.features.regions import Region
@@ -29,8 +28,8 @@ class PartFeatures(VideoExtractor):
         streams = (False, True) if self.flow else (False,)
         return tuple(Look(self.backbone, part, flow) for part in PARTS for flow in streams)
 
-    def describe_shot(self, shot: Shot) -> Tensor:
+    def describe_shot(self, shot: Shot) -> np.ndarray:
         found = [shot.seen[look] for look in self.looks]
-        blank = torch.zeros_like(next(seen for seen in found if seen).summary)
+        blank = np.zeros_like(next(seen for seen in found if seen).summary)
         summaries = [seen.summary if seen else blank for seen in found]
         return rearrange(summaries, "(part stream) d -> part stream d", part=len(PARTS))

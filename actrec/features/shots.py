@@ -5,10 +5,8 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from actrec.features.backbone import Backbone
+from actrec.features.backbone import Backbone, Encode
 from actrec.features.base import Extractor
 from actrec.features.flow import flow_picture
 from actrec.features.regions import Box, Person, Region, crop, find_box
@@ -29,8 +27,8 @@ class Look:
 @dataclass(frozen=True)
 class Seen:
     box: Box
-    maps: Tensor  # (H, W, D)
-    summary: Tensor  # (D,)
+    maps: np.ndarray  # (H, W, D)
+    summary: np.ndarray  # (D,)
 
 
 @dataclass(eq=False)
@@ -46,7 +44,7 @@ class Shot:
         return flow_picture(self.rgb, self.rgb if self.following is None else self.following, self.interval)
 
 
-def look_at(shots: Sequence[Shot], looks: Sequence[Look], device: torch.device) -> None:
+def look_at(shots: Sequence[Shot], looks: Sequence[Look], encode: Encode) -> None:
     """Fill in `shot.seen[look]`, with one batch for each backbone. A part that is out of sight gets None."""
     for backbone in dict.fromkeys(look.backbone for look in looks):
         pending = []
@@ -58,7 +56,7 @@ def look_at(shots: Sequence[Shot], looks: Sequence[Look], device: torch.device) 
                         pending.append((shot, look, box))
         if pending:
             crops = [crop(shot.flow if look.flow else shot.rgb, box, backbone.size) for shot, look, box in pending]
-            for (shot, look, box), maps, summary in zip(pending, *backbone(np.stack(crops), device), strict=True):
+            for (shot, look, box), maps, summary in zip(pending, *encode(backbone, np.stack(crops)), strict=True):
                 shot.seen[look] = Seen(box, maps, summary)
 
 
@@ -92,7 +90,7 @@ class VideoExtractor(Extractor):
     def looks(self) -> tuple[Look, ...]:
         raise NotImplementedError
 
-    def describe_shot(self, shot: Shot) -> Tensor | None:
+    def describe_shot(self, shot: Shot) -> np.ndarray | None:
         """The features of a frame that has been looked at, or None to leave the frame out."""
         raise NotImplementedError
 
@@ -103,9 +101,9 @@ class VideoExtractor(Extractor):
     def fingerprint(self) -> list[str]:
         return [look.backbone.fingerprint() for look in self.looks]
 
-    def describe(self, shots: Sequence[Shot], device: torch.device) -> np.ndarray:
+    def describe(self, shots: Sequence[Shot], encode: Encode) -> np.ndarray:
         if "2D joints" in self.needs:
             shots = [shot for shot in shots if shot.person is not None]
-        look_at(shots, self.looks, device)
+        look_at(shots, self.looks, encode)
         rows = [row for shot in shots if (row := self.describe_shot(shot)) is not None]
-        return torch.stack(rows).clamp(-6e4, 6e4).half().numpy() if rows else np.empty(0, np.float16)
+        return np.stack(rows).clip(-6e4, 6e4).astype(np.float16) if rows else np.empty(0, np.float16)

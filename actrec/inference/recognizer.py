@@ -8,6 +8,7 @@ import torch
 
 from actrec.errors import BadFile
 from actrec.features.base import Extractor
+from actrec.features.encoder import TorchEncode
 from actrec.features.extract import Clip, JointSource
 from actrec.inference.ensemble import Ensemble, Probabilities
 from actrec.layouts import BLAZEPOSE33
@@ -36,7 +37,7 @@ class Recognizer:
             name: from_spec(run.manifest["branches"][name]) for name in self.ensemble.branches
         }
         self.source: JointSource = from_spec(run.manifest["joints"])
-        self.device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        self.encode = TorchEncode(torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu"))
 
     @classmethod
     def load(cls, run: Path | str, fold: int | None = None, estimate_joints: bool = False) -> "Recognizer":
@@ -72,21 +73,21 @@ class Recognizer:
         if path.is_file() and path.suffix.lower() in SKELETON_SUFFIXES:
             if not from_files:
                 raise BadFile(path, "it is a skeleton file, and this run learnt from videos", "Give a video")
-            return Clip(Recording(str(path), skeleton=path), self.source, self.device, self._read(path))
+            return Clip(Recording(str(path), skeleton=path), self.source, self.encode, self._read(path))
         recording = Recording(str(path), video=path)
         if not from_files:
-            return Clip(recording, self.source, self.device)
+            return Clip(recording, self.source, self.encode)
         if beside := skeleton_beside(path):
-            return Clip(recording, self.source, self.device, self._read(beside))
+            return Clip(recording, self.source, self.encode, self._read(beside))
         if not self.estimate_joints:
             raise BadFile(
                 path,
                 "this run learnt from skeleton files, and none of the same name lies beside the video",
                 "Add one, train with --data.joints=estimated, or pass --estimate-joints at some cost in accuracy",
             )
-        estimated = Clip(recording, JointSource(BLAZEPOSE33, estimator=BlazePose()), self.device).skeleton
+        estimated = Clip(recording, JointSource(BLAZEPOSE33, estimator=BlazePose()), self.encode).skeleton
         assert estimated is not None
-        return Clip(recording, self.source, self.device, self.as_trained(retarget(estimated, self.source.layout)))
+        return Clip(recording, self.source, self.encode, self.as_trained(retarget(estimated, self.source.layout)))
 
     def as_trained(self, skeleton: Skeleton) -> Skeleton:
         """Drop the coordinates that the training files did not have."""

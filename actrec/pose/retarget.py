@@ -20,7 +20,6 @@ _STAND_INS = {
     "hand": ("index", "pinky"),
     "toe": ("foot",),
 }
-_UPRIGHT = np.float32([-1, -1, 1])  # half a turn about the line of sight: the estimator's y is down, a sensor's up
 
 
 def retarget(skeleton: Skeleton, layout: Layout) -> Skeleton:
@@ -41,7 +40,7 @@ def retarget(skeleton: Skeleton, layout: Layout) -> Skeleton:
         skeleton,
         layout=layout,
         confidence=mixed(skeleton.confidence),
-        world=None if skeleton.world is None else mixed(skeleton.world) * _UPRIGHT,
+        world=None if skeleton.world is None else mixed(skeleton.world),
         image=None if skeleton.image is None else mixed(skeleton.image),
         heat=None,
     )

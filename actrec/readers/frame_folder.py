@@ -17,11 +17,9 @@ FOLDER_FPS = 30
 
 def list_frames(folder: Path) -> list[Path]:
     """Give a folder's frames in natural order, so that 2 comes before 10."""
-    images = [
-        p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and not p.name.startswith(".")
-    ]
-    # NW-UCLA keeps depth maps and masks beside its colour frames.
-    colour = [p for p in images if p.stem.lower().endswith("_rgb")]
+    images = [p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and not p.name.startswith(".")]
+    # NW-UCLA and CAD-60 keep depth maps and masks beside their colour frames.
+    colour = [p for p in images if p.stem.lower().endswith("_rgb") or p.stem.lower().startswith("rgb_")]
     return natsorted(sorted(colour or images), key=lambda p: p.stem, alg=ns.IGNORECASE)
 
 
@@ -29,9 +27,7 @@ class FrameFolder:
     def __init__(self, path: Path) -> None:
         self._files = list_frames(path)
         if not self._files:
-            raise BadFile(
-                path, "the folder holds no pictures", "Give a video, or a folder of JPEG or PNG frames"
-            )
+            raise BadFile(path, "the folder holds no pictures", "Give a video, or a folder of JPEG or PNG frames")
         for file in self._files:
             if not file.is_file() or not file.stat().st_size:
                 raise BadFile(file, "the frame is empty or is not a file", "Copy it again, or remove it")
@@ -60,6 +56,4 @@ def _read_image(path: Path) -> np.ndarray:
     except Image.DecompressionBombError:
         raise BadFile(path, "it is larger than 8K, the limit", "Scale it down") from None
     except (OSError, SyntaxError, ValueError) as error:
-        raise BadFile(
-            path, f"it cannot be read as a picture ({error})", "Copy it again, or remove it"
-        ) from None
+        raise BadFile(path, f"it cannot be read as a picture ({error})", "Copy it again, or remove it") from None

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -18,7 +18,9 @@ from actrec.branches.base import Branch
 from actrec.errors import ActrecError, BadFile
 from actrec.fusion import Fusion
 from actrec.training.data import ActionData
-from actrec.training.stage import Stage
+from actrec.training.stage import Stage, refusal
+
+_KINDS = ("branches", "fusions")
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,14 @@ class Experiment:
 
 
 def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
-    """Later settings win: the file's shared ones, a branch's, shared overrides, a branch's overrides."""
     config = _read(name)
-    shared = {key: config.pop(key) for key in ("trainer", "model") if key in config}
-    sections = {f"branches.{key}": value for key, value in (config.pop("branches", None) or {}).items()}
-    sections |= {f"fusions.{key}": value for key, value in (config.pop("fusions", None) or {}).items()}
+    trainer, model = config.pop("trainer", None) or {}, config.pop("model", None) or {}
+    sections = {f"{kind}.{key}": value for kind in _KINDS for key, value in (config.pop(kind, None) or {}).items()}
     sections["fusion"] = config.pop("fusion", {"model": "actrec.Fusion"})
     sections = {key: value for key, value in sections.items() if value is not None}
 
-    everywhere, general = [], []
+    shared = [f"--model.{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in model.items()]
+    general = []
     own: dict[str, list[str]] = {key: [] for key in sections}
     for key, value in _pairs(overrides):
         section = next((each for each in own if f"{key}.".startswith(f"{each}.")), None)
@@ -51,25 +52,38 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
             own[section].append(f"--{key.removeprefix(section + '.')}={value}")
         elif key.startswith(("branches", "fusion")):
             raise ActrecError(f"--{key} names no stage of {name}. Its stages are {', '.join(own)}.")
+        elif key.startswith(("trainer.", "model.")):
+            shared.append(f"--{key}={value}")
+        elif key.startswith("data.") and ": " in value and value[0] not in "{[":  # text that YAML takes for a mapping
+            general.append(_config({"data": {"init_args": {key.rpartition(".")[2]: value}}}))
         else:
-            (everywhere if key.startswith(("trainer.", "model.")) else general).append(f"--{key}={value}")
+            general.append(f"--{key}={value}")
+    shared += [each for each in general if each.startswith("--data.batch_size=")]
 
     branches, fusions = {}, {}
     for key, section_config in sections.items():
         if key.startswith("branches."):
-            args = [_config({"trainer": shared.get("trainer", {})}), _config(section_config)]
-            args += [_config({"model": {"init_args": shared["model"]}})] if "model" in shared else []
-            batch = [each for each in general if each.startswith("--data.batch_size=")]
-            branches[key.split(".", 1)[1]] = Stage(key, Branch, (*args, *batch, *everywhere, *own[key]))
+            stage = Stage(key, Branch, (_config({"trainer": trainer}), _config(section_config)))
+            # Later arguments win, so a branch's own overrides beat the shared ones, which beat the file.
+            args = (*stage.args, *(each for each in shared if _takes(stage, each)), *own[key])
+            branches[key.split(".", 1)[1]] = replace(stage, args=args)
         else:
             fusions[key.split(".", 1)[-1]] = Stage(key, Fusion, (_config(section_config), *own[key]))
     data, settings = _general(name, [_config(config), *general])
     _check(name, branches, fusions)
+    if unused := [each for each in shared if not any(each in stage.args for stage in branches.values())]:
+        raise ActrecError(f"No branch of {name} has the setting {unused[0].partition('=')[0]}. Check its spelling.")
     settings["branches"] = {key: stage.settings for key, stage in branches.items()}
     settings["fusions"] = {key: {"model": stage.settings["model"]} for key, stage in fusions.items()}
     settings["fusion"] = settings["fusions"].pop("fusion", None)
     seed, workers = settings["seed_everything"], settings["workers"]
     return Experiment(Path(name).stem, seed, workers, data, branches, fusions, settings)
+
+
+def _takes(stage: Stage, override: str) -> bool:
+    """A shared --model.NAME reaches the branches that have a setting NAME."""
+    section, setting, *_ = override.partition("=")[0].replace(".init_args", "").split(".")
+    return section != "--model" or setting in stage.settings["model"]["init_args"]
 
 
 def built_in() -> dict[str, Traversable]:
@@ -79,9 +93,13 @@ def built_in() -> dict[str, Traversable]:
 
 def _read(name: str) -> dict[str, Any]:
     try:
-        return OmegaConf.to_container(_merged(name, Path()), resolve=True)  # type: ignore[return-value]
-    except (yaml.YAMLError, OmegaConfBaseException, RecursionError) as error:
+        config: Any = OmegaConf.to_container(_merged(name, Path()), resolve=True)
+    except (yaml.YAMLError, OmegaConfBaseException, RecursionError, TypeError) as error:
         raise BadFile(name, " ".join(str(error).split()), "Correct the YAML") from error
+    for key in ("trainer", "model", *_KINDS):
+        if not isinstance(config.get(key) or {}, dict):
+            raise BadFile(name, f"`{key}` does not hold named settings", "Write them as `name: value` below it")
+    return config
 
 
 def _merged(name: str, folder: Path) -> DictConfig:
@@ -116,7 +134,7 @@ def _pairs(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def _general(name: str, args: list[str]) -> tuple[ActionData, dict[str, Any]]:
-    parser = LightningArgumentParser(exit_on_error=False)
+    parser = LightningArgumentParser(exit_on_error=False, allow_abbrev=False)
     parser.add_argument("--config", action="config")
     parser.add_argument("--seed_everything", type=int, default=0)
     parser.add_argument("--workers", type=int | None)
@@ -124,8 +142,8 @@ def _general(name: str, args: list[str]) -> tuple[ActionData, dict[str, Any]]:
     try:
         parsed = parser.parse_args(args)
     except ArgumentError as error:
-        raise ActrecError(f"{name}: {error}") from error
-    return parser.instantiate_classes(parsed).data, yaml.safe_load(parser.dump(parsed, skip_none=False))
+        raise refusal(name, error) from error
+    return parser.instantiate(parsed).data, yaml.safe_load(parser.dump(parsed, skip_unset=False))
 
 
 def _check(name: str, branches: dict[str, Stage], fusions: dict[str, Stage]) -> None:
@@ -134,6 +152,9 @@ def _check(name: str, branches: dict[str, Stage], fusions: dict[str, Stage]) -> 
     for key in [*branches, *fusions]:
         if not key.isidentifier() or key in branches.keys() & fusions.keys():
             raise ActrecError(f"{name}: {key!r} cannot name a stage. Use a unique name of letters, digits and _.")
+    for stage in [*branches.values(), *fusions.values()]:
+        if not stage.settings.get("model"):
+            raise ActrecError(f"{stage.key} has no model. Give it one, such as `model: {{class_path: actrec.Pose}}`.")
     for stage in branches.values():
         stage.build(logger=False)[0].extractor()
     for stage in fusions.values():

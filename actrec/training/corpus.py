@@ -90,7 +90,7 @@ def _odd_skeletons(corpus: Corpus) -> dict[str, BadFile]:
     return {
         recording.id: BadFile(
             str(recording.skeleton),
-            f"it has {len(kind[0])} joints in {kind[1]}, and they differ from the other files' {len(layout)} in {space}",
+            f"it has {len(kind[0])} joints in {kind[1]}, unlike the other files' {len(layout)} in {space}",
             "Save all skeletons in one form",
         )
         for recording, kind in kinds.items()

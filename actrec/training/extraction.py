@@ -12,6 +12,7 @@ from actrec.console import say
 from actrec.errors import BadFile
 from actrec.features.base import Extractor
 from actrec.features.cache import entry, features_shape, load_skeleton, save_features, save_skeleton
+from actrec.features.encoder import TorchEncode
 from actrec.features.extract import Clip, JointSource
 from actrec.features.survey import parsed_skeleton
 from actrec.records import Recording
@@ -58,7 +59,7 @@ def extract_all(
         known = load_skeleton(pose) if estimator else None
         if recording.skeleton and not source.estimator:
             known = parsed_skeleton(recording.skeleton, corpus.listing.layout)
-        clip = Clip(recording, source, device, known)
+        clip = Clip(recording, source, TorchEncode(device), known)
         for extractor, values in zip(pending[recording], clip.extract(pending[recording]), strict=True):
             save_features(path(extractor, recording), values)
         if known is None and clip.whole_skeleton:

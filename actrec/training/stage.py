@@ -11,6 +11,8 @@ from pytorch_lightning.cli import ArgsType, LightningArgumentParser, LightningCL
 
 from actrec.errors import ActrecError
 
+_NOISE = ("Does not validate", "Subtypes:", "Errors:", "NoneType", "Given value type", "NestedArg")
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -29,7 +31,7 @@ class Stage:
         """A fresh module and trainer."""
         cli = _parse(self)
         try:
-            cli.config_init = cli.parser.instantiate_classes(cli.config)
+            cli.config_init = cli.parser.instantiate(cli.config)
             return cli.config_init.model, cli.instantiate_trainer(**trainer_settings)
         except Exception as error:  # Lightning refuses a bad value with one of several types
             raise ActrecError(f"{self.key}: {error}") from error
@@ -44,7 +46,7 @@ class _StageCLI(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
         self.config = parser.parse_args(args)  # type: ignore[arg-type]
-        self.settings = yaml.safe_load(parser.dump(self.config, skip_none=False))
+        self.settings = yaml.safe_load(parser.dump(self.config, skip_unset=False))
         del self.settings["seed_everything"]
 
     def instantiate_classes(self) -> None:
@@ -63,7 +65,7 @@ def _parse(stage: Stage) -> _StageCLI:
             save_config_callback=None,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
-            parser_kwargs={"exit_on_error": False},
+            parser_kwargs={"exit_on_error": False, "allow_abbrev": False},
             trainer_defaults={
                 "devices": 1,
                 "max_epochs": 30,
@@ -75,4 +77,10 @@ def _parse(stage: Stage) -> _StageCLI:
             },
         )
     except ArgumentError as error:
-        raise ActrecError(f"{stage.key}: {error}") from error
+        raise refusal(stage.key, error) from error
+
+
+def refusal(where: str, error: ArgumentError) -> ActrecError:
+    """The parser's message on one line, without its account of each type that it tried."""
+    lines = (line.strip(" -") for line in str(error).splitlines())
+    return ActrecError(f"{where}: " + " ".join(line for line in lines if not any(x in line for x in _NOISE)))
