@@ -19,14 +19,13 @@ from PIL import Image
 
 from actrec.errors import ActrecError, BadFile
 from actrec.readers.video import Video, read_frames, to_rgb
+from actrec.readers.video_file import VideoFile
 
 FOLDER = Path(__file__).parent / "awkward_video"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text(encoding="utf-8"))
 GOOD = [name for name, facts in EXPECTED.items() if "refuse" not in facts]
 PLAIN = FOLDER / "h264_plain.mp4"
-SWATCHES = np.array(
-    [[255] * 3, [200, 40, 40], [40, 200, 40], [40, 40, 200], *([g] * 3 for g in (32, 224, 128, 0))]
-)
+SWATCHES = np.array([[255] * 3, [200, 40, 40], [40, 200, 40], [40, 40, 200], *([g] * 3 for g in (32, 224, 128, 0))])
 
 
 def cells(rgb):
@@ -185,9 +184,7 @@ def test_empty_part_is_refused(start, end):
         Video(PLAIN, start, end)
 
 
-@pytest.mark.parametrize(
-    ("indices", "message"), [([90], "0 to 89"), ([-1], "0 to 89"), ([0.5], "whole"), (3, "list")]
-)
+@pytest.mark.parametrize(("indices", "message"), [([90], "0 to 89"), ([-1], "0 to 89"), ([0.5], "whole"), (3, "list")])
 def test_bad_indices_are_refused(indices, message):
     with pytest.raises(ActrecError, match=message):
         read_frames(PLAIN, indices)
@@ -249,9 +246,7 @@ def test_folder_of_frames(tmp_path):
     exif[0x0112] = 6  # turn it clockwise
     for i in range(11):
         Image.fromarray(np.rot90(draw(i))).save(tmp_path / f"Café {i}.{'JPG' if i % 2 else 'png'}", exif=exif)
-    Image.fromarray(draw(11)[..., 1].astype(np.uint16) * 257).resize((256, 128)).save(
-        tmp_path / "café 11.png"
-    )
+    Image.fromarray(draw(11)[..., 1].astype(np.uint16) * 257).resize((256, 128)).save(tmp_path / "café 11.png")
     for litter in ("._Café 1.JPG", ".DS_Store", "Thumbs.db"):
         (tmp_path / litter).write_bytes(b"litter")
     video = Video(tmp_path)
@@ -287,9 +282,7 @@ def test_reader_does_not_import_torch():
 
 
 @pytest.mark.real_data
-@pytest.mark.parametrize(
-    ("name", "surplus"), [("hmdb51", 1), ("ucf11_mpg", 0), ("ucf11", 0), ("weizmann", 0)]
-)
+@pytest.mark.parametrize(("name", "surplus"), [("hmdb51", 1), ("ucf11_mpg", 0), ("ucf11", 0), ("weizmann", 0)])
 def test_real_clips_match_plain_decoding(real_data, name, surplus):
     paths = sorted(p for p in real_data(name).rglob("*") if p.suffix in (".avi", ".mpg"))
     assert paths
@@ -300,3 +293,20 @@ def test_real_clips_match_plain_decoding(real_data, name, surplus):
         assert len(video) == len(frames) + surplus
         assert np.array_equal(read_frames(path), frames)
         assert np.array_equal(video.read([len(video) - 1, 3, 17]), frames[[-1, 3, 17]])
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [(".mp4", "libx264"), (".avi", "mpeg4")])
+def test_decord_and_pyav_give_the_same_sparse_frames(tmp_path, suffix, codec):
+    path = tmp_path / f"long{suffix}"
+    texture = np.random.default_rng(0).integers(0, 255, (6, 10, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 30, {"bf": "0", "g": "40"})
+        stream.height, stream.width = texture.shape[:2]
+        for index in range(400):
+            picture = np.roll(texture, (index // 7, index), (0, 1))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
+        container.mux(stream.encode())
+    indices, file = np.array([3, 130, 281, 399]), VideoFile(path)
+    assert file._suits_decord(indices, None)
+    np.testing.assert_array_equal(file._by_decord(indices), read_frames(path)[indices])
+    np.testing.assert_array_equal(read_frames(path, indices[::-1]), read_frames(path)[indices[::-1]])

@@ -11,7 +11,7 @@ import numpy as np
 from av.container import InputContainer
 
 from actrec.errors import BadFile
-from actrec.readers.pixels import Size, check_resolution, upright_size
+from actrec.readers.pixels import Size, check_resolution, orientation, upright_size
 
 COPY_AGAIN = "Copy or download it again, or re-encode it with ffmpeg"
 
@@ -28,6 +28,7 @@ class Scan:
     edges: np.ndarray  # (frames + 1,) seconds at which each frame starts, and the last one ends
     stamps: np.ndarray | None  # (frames,) time stamps; None where they do not identify the frames
     keys: np.ndarray  # (key frames,) packets, with fields "pts" and "dts"
+    plain: bool  # decord returns the right frames, with the same pixels
 
 
 @contextmanager
@@ -40,9 +41,7 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
             metadata_errors="replace",
         )
     except OSError as error:
-        raise BadFile(
-            path, f"it cannot be read ({error.strerror})", "Check the file and its permissions"
-        ) from None
+        raise BadFile(path, f"it cannot be read ({error.strerror})", "Check the file and its permissions") from None
     except av.FFmpegError:
         raise BadFile(path, "it is not a video, or it is cut short and has no index", COPY_AGAIN) from None
     with container:
@@ -87,14 +86,21 @@ def _scan(path: Path, _version: tuple[int, ...]) -> Scan:
         shown = np.sort(packets[begun & ~packets["hidden"]], order="pts")
         size = upright_size(first, stream.sample_aspect_ratio)
         check_resolution(path, size)
+        plain = (
+            stamped
+            and kind in {"mov", "matroska", "avi"}
+            and container.duration is not None
+            and not reordered
+            and len(shown) == len(packets)
+            and len(container.streams.video) == 1
+            and _plain_pixels(first, size)
+        )
         keys = np.sort(packets[packets["key"]], order="pts")
         keys["dts"] = np.where(keys["dts"] == _MISSING, keys["pts"], keys["dts"])
-        return Scan(size, _edges(shown, stream, timed), shown["pts"].copy() if stamped else None, keys)
+        return Scan(size, _edges(shown, stream, timed), shown["pts"].copy() if stamped else None, keys, plain)
 
 
-def _read_packets(
-    path: Path, container: InputContainer, stream: av.VideoStream
-) -> tuple[np.ndarray, av.VideoFrame]:
+def _read_packets(path: Path, container: InputContainer, stream: av.VideoStream) -> tuple[np.ndarray, av.VideoFrame]:
     """Give the stream's packets in file order, and its first frame."""
     rows = []
     frames: list = []
@@ -150,3 +156,15 @@ def _edges(shown: np.ndarray, stream: av.VideoStream, timed: bool) -> np.ndarray
         return np.arange(len(shown) + 1) / _rate(stream)
     last = shown["length"][-1] or np.median(np.diff(pts))
     return np.append(pts - pts[0], pts[-1] - pts[0] + last) * float(stream.time_base or 0)
+
+
+def _plain_pixels(frame: av.VideoFrame, size: Size) -> bool:
+    """Is it upright, with square pixels, even sides, and limited-range BT.601 colour?"""
+    return (
+        size == (frame.width, frame.height)
+        and frame.width % 2 == frame.height % 2 == 0
+        and orientation(frame) == (False, 1, 1)
+        and frame.format.name == "yuv420p"
+        and frame.colorspace in (2, 5, 6)  # unspecified, and the two names of BT.601
+        and frame.color_range != 2
+    )

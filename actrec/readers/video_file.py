@@ -9,7 +9,9 @@ import numpy as np
 
 from actrec.errors import BadFile
 from actrec.readers.packets import COPY_AGAIN, decode_leading, open_video, scan
-from actrec.readers.pixels import to_rgb
+from actrec.readers.pixels import shrink, to_rgb
+
+_SPARSE = 100  # frames in the file for each one that is read
 
 
 class VideoFile:
@@ -20,6 +22,9 @@ class VideoFile:
 
     def pictures(self, indices: np.ndarray, max_side: int | None) -> Iterator[np.ndarray]:
         """Yield the frames at `indices`, which rise strictly."""
+        if self._suits_decord(indices, max_side) and (frames := self._by_decord(indices)) is not None:
+            yield from frames
+            return
         done = 0
         for frame in self._by_seeking(indices):
             yield to_rgb(frame, max_side, self.size)
@@ -30,6 +35,22 @@ class VideoFile:
     def count(self) -> int:
         """Decode everything, and give the number of frames that a player shows."""
         return max(index for index, _ in self._in_order()) + 1
+
+    def _suits_decord(self, indices: np.ndarray, max_side: int | None) -> bool:
+        """A few frames from all over a long, plain file. decord indexes the whole file, and scales differently."""
+        total = len(self.edges) - 1
+        sparse = 1 < len(indices) <= total / _SPARSE and np.ptp(indices) > total / 2
+        return bool(self._scan.plain and sparse and shrink(self.size, max_side) == self.size)
+
+    def _by_decord(self, indices: np.ndarray) -> np.ndarray | None:
+        """None leaves a failure for PyAV to explain. The reader is dropped at once, as an idle one decodes on."""
+        import decord
+
+        try:
+            reader = decord.VideoReader(str(self.path.absolute()), num_threads=1)
+            return reader.get_batch(indices.tolist()).asnumpy() if len(reader) == len(self.edges) - 1 else None
+        except (decord.DECORDError, RuntimeError):
+            return None
 
     def _in_order(self) -> Iterator[tuple[int, av.VideoFrame]]:
         """Yield every frame with its index. A packet that only holds the picture still leaves a gap."""
@@ -67,9 +88,7 @@ class VideoFile:
             return
         owners = keys["pts"].searchsorted(stamps[indices], side="right") - 1
         with open_video(self.path) as (container, stream):
-            for owner, group in groupby(
-                zip(owners, stamps[indices].tolist(), strict=True), lambda pair: pair[0]
-            ):
+            for owner, group in groupby(zip(owners, stamps[indices].tolist(), strict=True), lambda pair: pair[0]):
                 if owner < 0:
                     return
                 wanted = {stamp for _, stamp in group}
