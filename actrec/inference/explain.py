@@ -1,0 +1,161 @@
+"""What the model saw in a frame and where it looked, drawn on that frame."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+
+from actrec.drawing import draw_attention, draw_box, draw_label, draw_skeleton
+from actrec.features.cubes import Cubes
+from actrec.features.extract import MAX_SIDE, SKELETON_FPS, Clip, spread_times
+from actrec.features.parts import PARTS
+from actrec.features.regions import Person, Region, find_box
+from actrec.features.shots import find_person
+from actrec.inference.recognizer import Recognizer
+from actrec.nets.attention import AttentionLSTM
+from actrec.nets.pcnn import PartSVM
+from actrec.readers.pixels import resize
+from actrec.records import Recording, Skeleton
+
+Attention = dict[Region, np.ndarray]  # (rows, columns) weights over each region
+
+PLAIN_SIZE = 360, 360
+_PLAIN_GREY = 60
+_LEAST_SIDE = 480  # smaller frames are enlarged, so that lines and letters stay sharp
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """One person's marks, or the whole scene's."""
+
+    skeleton: Skeleton | None = None  # one frame, with `image_size`; the regions are those of its first person
+    attention: Attention = field(default_factory=dict)
+    regions: tuple[Region, ...] = ()
+    label: str = ""
+    personal: bool = False  # the label goes over the person's head
+
+
+def paint(rgb: np.ndarray, overlays: Sequence[Overlay]) -> np.ndarray:
+    height, width = rgb.shape[:2]
+    zoom = max(_LEAST_SIDE / max(height, width), 1)
+    canvas = resize(rgb, (round(width * zoom), round(height * zoom)))
+    casts = [_people(overlay.skeleton, canvas) for overlay in overlays]
+    for overlay, (main, *_) in zip(overlays, casts, strict=True):
+        boxes = {region: find_box(region, canvas, main) for region in overlay.attention}
+        draw_attention(canvas, [(box, overlay.attention[region]) for region, box in boxes.items() if box])
+    for overlay, people in zip(overlays, casts, strict=True):
+        for person in filter(None, people):
+            draw_skeleton(canvas, person)
+        for box in filter(None, (find_box(region, canvas, people[0]) for region in overlay.regions)):
+            draw_box(canvas, box)
+    for overlay, (main, *_) in zip(overlays, casts, strict=True):
+        if overlay.label and (main or not overlay.personal):
+            draw_label(canvas, overlay.label, find_box("full_body", canvas, main) if overlay.personal else None)
+    return canvas
+
+
+def _people(skeleton: Skeleton | None, canvas: np.ndarray) -> list[Person | None]:
+    if skeleton is None or skeleton.image_size is None:
+        return [None]
+    scale = np.array(canvas.shape[1::-1]) / skeleton.image_size
+    return [find_person(each, 0, scale) for each in split_people(skeleton)]
+
+
+def split_people(skeleton: Skeleton) -> list[Skeleton]:
+    arrays = {name: getattr(skeleton, name) for name in ("confidence", "world", "image", "heat")}
+    return [
+        replace(skeleton, **{name: array[[row]] for name, array in arrays.items() if array is not None})
+        for row in range(len(skeleton.confidence))
+    ]
+
+
+def chosen_regions(recognizer: Recognizer) -> tuple[Region, ...]:
+    """The regions that P-CNN kept in at least half of the folds, or else in the most."""
+    nets = [each.net for model in recognizer.ensemble.models for each in model.classifiers.values()]
+    chosen = [net.get_buffer("chosen").numpy() for net in nets if isinstance(net, PartSVM)]
+    if not chosen:
+        return ()
+    shares = np.mean(chosen, 0)
+    return tuple(part for part, share in zip(PARTS, shares, strict=True) if share >= min(shares.max(), 0.5))
+
+
+@torch.inference_mode()
+def attention_maps(recognizer: Recognizer, features: Mapping[str, np.ndarray]) -> list[Attention]:
+    """For each frame of the attention branch's features, its mean weights over the LSTM's windows and the folds."""
+    name, cubes = attention_branch(recognizer)
+    if cubes is None or not len(features[name]):
+        return []
+    values = torch.from_numpy(features[name]).float()
+    total = torch.zeros(values.shape[:2])
+    for model in recognizer.ensemble.models:
+        if (classifier := model.classifiers.get(name)) and isinstance(classifier.net, AttentionLSTM):
+            steps = classifier.sampler.pick(torch.tensor([len(values)]), training=False)[0][0]
+            total.index_add_(0, steps.flatten(), classifier.net.unroll(values[steps])[1].flatten(0, 1))
+    weights = torch.nn.functional.normalize(total, p=1).numpy()
+    parts = np.split(weights, np.cumsum([grid**2 + 1 for grid in cubes.grids])[:-1], axis=1)
+    # A region's last slice is its summary, whose weight all its cells share.
+    grids = {
+        look.region: (part[:, :-1] + part[:, -1:] / grid**2).reshape(-1, grid, grid)
+        for look, grid, part in zip(cubes.looks, cubes.grids, parts, strict=True)
+    }
+    return [{region: grid[frame] for region, grid in grids.items()} for frame in range(len(values))]
+
+
+def attention_branch(recognizer: Recognizer) -> tuple[str, Cubes | None]:
+    return next(((name, each) for name, each in recognizer.extractors.items() if isinstance(each, Cubes)), ("", None))
+
+
+def plain_frame() -> np.ndarray:
+    return np.full((*PLAIN_SIZE[::-1], 3), _PLAIN_GREY, np.uint8)
+
+
+def on_plain(skeleton: Skeleton) -> Skeleton:
+    """Give image coordinates that keep all the movement inside `plain_frame`. 3D joints are seen from the front."""
+    points = skeleton.image if skeleton.image is not None else -np.asarray(skeleton.world)[..., :2]
+    seen = points[skeleton.confidence > 0]
+    low, high = np.percentile(seen, [0.1, 99.9], axis=0) if len(seen) else np.zeros((2, 2))
+    scale = 0.75 * min(PLAIN_SIZE) / ((high - low).max() or 1)
+    image = (points - (low + high) / 2) * scale + np.array(PLAIN_SIZE) / 2
+    return replace(skeleton, image=image, image_size=PLAIN_SIZE, heat=None)
+
+
+class ClipView:
+    """The frames of a clip, and the overlay of each. Marks come from the nearest frame that the model read."""
+
+    def __init__(self, recognizer: Recognizer, clip: Clip) -> None:
+        self.clip, self.regions = clip, chosen_regions(recognizer) if clip.recording.video else ()
+        name, cubes = attention_branch(recognizer)
+        self.attention = attention_maps(recognizer, {name: clip.extract([cubes])[0]}) if cubes else []
+        uses_joints = any(each.uses_joints for each in recognizer.extractors.values())
+        self.skeleton = clip.skeleton if uses_joints else None
+        if clip.recording.video:
+            self.times, self.duration = clip.video.times, clip.video.duration
+            if self.skeleton:
+                self.skeleton = replace(self.skeleton, image_size=self.skeleton.image_size or clip.video.size)
+        else:
+            count = self.skeleton.confidence.shape[1] if self.skeleton else 1
+            self.times, self.duration = np.arange(count) / SKELETON_FPS, count / SKELETON_FPS
+            self.skeleton = self.skeleton and replace(on_plain(self.skeleton), frames=np.arange(count))
+
+    def overlay(self, index: int) -> Overlay:
+        skeleton = self.skeleton
+        if skeleton and skeleton.frames is not None:
+            skeleton = skeleton.take(np.abs(skeleton.frames - index).argmin(keepdims=True))
+        shot = int(self.times[index] / self.duration * len(self.attention))
+        return Overlay(skeleton, self.attention[shot] if self.attention else {}, self.regions)
+
+    def pictures(self, indices: np.ndarray) -> np.ndarray:
+        if self.clip.recording.video:
+            return self.clip.video.read(indices, MAX_SIDE)
+        return np.broadcast_to(plain_frame(), (len(indices), *plain_frame().shape))
+
+
+def frame_strip(recognizer: Recognizer, recording: Recording, count: int) -> list[np.ndarray]:
+    """`count` RGB frames, evenly in time, with attention, skeleton and P-CNN's chosen regions drawn on."""
+    view = ClipView(recognizer, Clip(recording, recognizer.source, recognizer.encode))
+    indices = view.times.searchsorted(spread_times(view.duration, count), side="right") - 1
+    if view.skeleton and view.skeleton.frames is not None:  # show frames whose joints are known
+        indices = view.skeleton.frames[np.abs(view.skeleton.frames - indices[:, None]).argmin(1)]
+        indices = indices.clip(0, len(view.times) - 1)
+    return [paint(rgb, [view.overlay(index)]) for index, rgb in zip(indices, view.pictures(indices), strict=True)]
