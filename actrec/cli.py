@@ -10,7 +10,8 @@ from actrec.errors import ActrecError
 
 _OVERRIDES = (
     "Any setting can be overridden: --data.root DIR, --seed_everything 1, --trainer.max_epochs=5 (every branch), "
-    "--branches.pose.model.lr=1e-3 (one branch), --branches.pcnn=null (leave one out)."
+    "--branches.pose.model.lr=1e-3 (one branch), --branches.pcnn=null (leave one out). "
+    "--init_from RUN fine-tunes a finished run."
 )
 
 
@@ -42,6 +43,17 @@ def make_parser() -> ArgumentParser:
     predict = trained("predict", "name the action in clips")
     predict.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="videos, skeleton files or folders")
     predict.add_argument("--json", action="store_true", help="print a line of JSON for each clip")
+
+    summary = "score a finished run on labelled clips"
+    epilog = "Give the clips as --data.root DIR. Other settings of the data follow it, such as --data.manifest FILE."
+    evaluate = commands.add_parser("evaluate", help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+    evaluate.add_argument("run", type=Path, metavar="RUN", help="the folder of a finished run")
+    evaluate.add_argument("--fold", type=int, metavar="K", help="use one fold's model, counted from 0")
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    evaluate.set_defaults(overrides=[])
+
+    export = trained("export", "write a run as ONNX, with a script that predicts without torch")
+    export.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
     return parser
 
 

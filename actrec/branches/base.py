@@ -68,6 +68,7 @@ class Branch(LightningModule):
 
     def build(self, task: Task) -> None:
         self.task = task
+        self.start: dict[str, Tensor] = {}  # weights to fine-tune, with the buffers that they were trained with
         self.classifier = self.make_classifier(task)
         self.metric = make_metric(task.labels)
 
@@ -104,6 +105,7 @@ class Branch(LightningModule):
         self.eval()
         with torch.no_grad():
             self.calibrate(self._training_clips())
+        self.classifier.net.load_state_dict(self.start, strict=False)
         self.train()
 
     def on_fit_end(self) -> None:

@@ -1,22 +1,16 @@
 """A run's trained networks: features in, probabilities out."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from actrec.errors import ActrecError
+from actrec.inference.predictor import Probabilities
 from actrec.nets.blend import Blend
 from actrec.nets.store import load_classifier, load_net
 from actrec.runs import MODEL, Run
-
-
-@dataclass(frozen=True)
-class Probabilities:
-    fused: np.ndarray | None  # (classes,); None if no branch answered
-    branches: dict[str, np.ndarray]  # of the branches that answered
 
 
 class FoldModel:
@@ -50,15 +44,19 @@ class Ensemble:
 
     @torch.inference_mode()
     def __call__(self, features: Mapping[str, np.ndarray]) -> Probabilities:
-        rows = []
-        for model in self.models:
-            logits = model.logits(features)
-            answered = ~logits.isnan().any(-1)
-            alone = model.blend.calibrated(logits).masked_fill(~answered[..., None], torch.nan)
-            both = torch.cat([model.blend(logits, answered), alone[0]])
-            rows.append(both.sigmoid() if model.blend.multilabel else both.softmax(-1))
-        fused, *each = (None if row.isnan().any() else row.numpy() for row in torch.stack(rows).nanmean(0))
-        return Probabilities(fused, {n: row for n, row in zip(self.branches, each, strict=True) if row is not None})
+        rows = vote([model.blend for model in self.models], [model.logits(features) for model in self.models])
+        return Probabilities.from_rows(rows.numpy(), self.branches)
+
+
+def vote(blends: Sequence[Blend], logits: Sequence[Tensor]) -> Tensor:
+    """Each fold's (1, branches, classes) logits to the folds' mean (1 + branches, classes) probabilities."""
+    rows = []
+    for blend, each in zip(blends, logits, strict=True):
+        answered = ~each.isnan().any(-1)
+        alone = blend.calibrated(each).masked_fill(~answered[..., None], torch.nan)
+        both = torch.cat([blend(each, answered), alone[0]])
+        rows.append(both.sigmoid() if blend.multilabel else both.softmax(-1))
+    return torch.stack(rows).nanmean(0)
 
 
 def _blend(run: Run, fold: int) -> Blend:

@@ -28,6 +28,7 @@ class Experiment:
     name: str
     seed: int
     workers: int | None
+    init_from: str | None  # a finished run, whose weights the branches start from
     data: ActionData
     branches: dict[str, Stage]
     fusions: dict[str, Stage]
@@ -44,7 +45,7 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
     shared = [f"--model.{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in model.items()]
     general = []
     own: dict[str, list[str]] = {key: [] for key in sections}
-    for key, value in _pairs(overrides):
+    for key, value in pairs(overrides):
         section = next((each for each in own if f"{key}.".startswith(f"{each}.")), None)
         if key == section and value == "null":
             sections.pop(key, None)
@@ -54,10 +55,8 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
             raise ActrecError(f"--{key} names no stage of {name}. Its stages are {', '.join(own)}.")
         elif key.startswith(("trainer.", "model.")):
             shared.append(f"--{key}={value}")
-        elif key.startswith("data.") and ": " in value and value[0] not in "{[":  # text that YAML takes for a mapping
-            general.append(_config({"data": {"init_args": {key.rpartition(".")[2]: value}}}))
         else:
-            general.append(f"--{key}={value}")
+            general.append(_argument(key, value))
     shared += [each for each in general if each.startswith("--data.batch_size=")]
 
     branches, fusions = {}, {}
@@ -77,7 +76,19 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
     settings["fusions"] = {key: {"model": stage.settings["model"]} for key, stage in fusions.items()}
     settings["fusion"] = settings["fusions"].pop("fusion", None)
     seed, workers = settings["seed_everything"], settings["workers"]
-    return Experiment(Path(name).stem, seed, workers, data, branches, fusions, settings)
+    return Experiment(Path(name).stem, seed, workers, settings["init_from"], data, branches, fusions, settings)
+
+
+def load_data(settings: dict[str, Any] | None, overrides: Sequence[str]) -> ActionData:
+    """A data module alone, from the `data` section of an experiment."""
+    stored = [_config({"data": settings})] if settings else []
+    return _general("data", [*stored, *(_argument(key, value) for key, value in pairs(overrides))])[0]
+
+
+def _argument(key: str, value: str) -> str:
+    if key.startswith("data.") and ": " in value and value[0] not in "{[":  # text that YAML takes for a mapping
+        return _config({"data": {"init_args": {key.rpartition(".")[2]: value}}})
+    return f"--{key}={value}"
 
 
 def _takes(stage: Stage, override: str) -> bool:
@@ -123,7 +134,7 @@ def _config(settings: object) -> str:
     return f"--config={json.dumps(settings, ensure_ascii=False, default=str)}"
 
 
-def _pairs(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
+def pairs(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
     words = iter(overrides)
     for word in words:
         key, equals, value = word.partition("=")
@@ -138,6 +149,7 @@ def _general(name: str, args: list[str]) -> tuple[ActionData, dict[str, Any]]:
     parser.add_argument("--config", action="config")
     parser.add_argument("--seed_everything", type=int, default=0)
     parser.add_argument("--workers", type=int | None)
+    parser.add_argument("--init_from", type=str | None)
     parser.add_lightning_class_args(ActionData, "data", subclass_mode=True)
     try:
         parsed = parser.parse_args(args)

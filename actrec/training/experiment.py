@@ -21,8 +21,10 @@ from actrec.training.config import Experiment
 from actrec.training.corpus import Corpus, choose_joints, gather
 from actrec.training.duplicates import exact_copies
 from actrec.training.extraction import Features, extract_all
+from actrec.training.fine_tune import FineTune
 from actrec.training.fit import Fit, processes, run_fit
 from actrec.training.fusing import collect_validation, fuse
+from actrec.training.history import content_of
 from actrec.training.output import check_output, prepare_output
 from actrec.training.plan import plan_fits
 from actrec.training.splits import Splits, make_splits, require_two_classes
@@ -44,11 +46,14 @@ class Prepared:
 def prepare(experiment: Experiment, run: Run) -> Prepared:
     started = time.perf_counter()
     check_output(run)
+    tune = None if experiment.init_from is None else FineTune(Run.finished(experiment.init_from))
     corpus = gather(experiment.data)
     corpus.require_readable(experiment.data.skip_unreadable)
     require_two_classes(corpus)
     source, offers = choose_joints(experiment.data, corpus)
     extractors, left_out = _usable(experiment, offers)
+    if tune:
+        tune.check(extractors, source, corpus)
 
     found = extract_all(corpus, list(extractors.values()), source, _device(experiment))
     corpus.require_readable(experiment.data.skip_unreadable)
@@ -57,15 +62,20 @@ def prepare(experiment: Experiment, run: Run) -> Prepared:
     if not extractors:
         raise ActrecError("No clip shows a person, which every branch needs. Add the attention branch.")
     splits = make_splits(corpus, _looks(corpus, found))
+    if tune:
+        splits = tune.without_leaks(splits, corpus)
     features = {name: found[each] for name, each in extractors.items()}
-    fits = plan_fits(experiment, run, splits, features, source.layout)
+    fits = plan_fits(experiment, run, splits, features, source.layout, tune)
 
     pending = prepare_output(run, fits)
+    if tune:
+        experiment.settings["init_from"] = tune.follow_move()
     manifest = _manifest(experiment, corpus, splits, source, extractors)
+    manifest["shapes"] = {name: each.shape for name, each in features.items()}
     write_json(
         run.manifest_file, manifest | {"left_out": left_out, "extraction_seconds": time.perf_counter() - started}
     )
-    write_json(run.clips_file, _clips(corpus, splits))
+    write_json(run.clips_file, _clips(corpus, splits) | {"inherited": tune.inherited() if tune else []})
     run.config_file.write_text(yaml.safe_dump(experiment.settings, sort_keys=False, allow_unicode=True), "utf-8")
     return Prepared(experiment, run, splits, fits, pending)
 
@@ -145,7 +155,8 @@ def _clips(corpus: Corpus, splits: Splits) -> dict[str, object]:
 
     return {
         "clips": [
-            describe(asdict(each)) | {"split_group": int(splits.groups[splits.row[each.id]])}
+            describe(asdict(each))
+            | {"split_group": int(splits.groups[splits.row[each.id]]), "digests": content_of(each, corpus).digests}
             for each in corpus.recordings
         ],
         "folds": [asdict(fold) for fold in splits.folds],

@@ -25,6 +25,7 @@ from actrec.scores import Scores
 from actrec.storage import read_json, write_json
 from actrec.training.clips import Clips
 from actrec.training.data import ActionData
+from actrec.training.fine_tune import Start
 from actrec.training.stage import Stage
 
 RECEIPT = "fit.json"
@@ -44,6 +45,7 @@ class Fit:
     seed: int
     folder: Path
     key: str  # a digest of all that decides the result
+    start: Start | None = None
 
     def is_done_in(self, folder: Path) -> bool:
         return (folder / RECEIPT).is_file() and read_json(folder / RECEIPT)["key"] == self.key
@@ -82,6 +84,8 @@ def _train(fit: Fit) -> None:
     seed_everything(fit.seed, verbose=False)
     branch, trainer = fit.stage.build(**_trainer_settings(fit))
     branch.build(fit.task)
+    if fit.start:
+        branch.start = fit.start.weights_for(branch.classifier.net, fit.task.labels.names)
     trained = len(fit.data.train) > 0  # with no person in any training clip, it abstains on everything
     if trained:
         try:

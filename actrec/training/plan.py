@@ -17,13 +17,19 @@ from actrec.storage import digest, file_digest
 from actrec.training.clips import Clips
 from actrec.training.config import Experiment
 from actrec.training.extraction import Features
+from actrec.training.fine_tune import FineTune
 from actrec.training.fit import Fit
 from actrec.training.splits import Splits
 from actrec.training.stage import Stage
 
 
 def plan_fits(
-    experiment: Experiment, run: Run, splits: Splits, features: dict[str, Features], layout: Layout
+    experiment: Experiment,
+    run: Run,
+    splits: Splits,
+    features: dict[str, Features],
+    layout: Layout,
+    tune: FineTune | None,
 ) -> list[Fit]:
     def clips(branch: str, ids: Sequence[str], labelled: bool = True) -> Clips:
         paths = features[branch].paths
@@ -40,10 +46,11 @@ def plan_fits(
                 test = clips(branch, fold.test, labelled=False) if final else None
                 task = Task(splits.labels, features[branch].shape, layout)
                 inputs = [_contents(each) for each in (train, val, test) if each]
+                start = tune.start(number, branch, stage, task) if tune else None
                 settings = [stage.settings, data.batch_size, data.epoch_clips, experiment.seed, task]
-                key = digest(title, inputs, settings, _code(stage))
+                key = digest(title, inputs, settings, _code(stage), start and start.key)
                 folder = run.stage(number, branch if final else f"{branch}.{title}").absolute()
-                fits.append(Fit(branch, number, title, stage, data, test, task, experiment.seed, folder, key))
+                fits.append(Fit(branch, number, title, stage, data, test, task, experiment.seed, folder, key, start))
     return fits
 
 

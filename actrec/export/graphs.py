@@ -1,0 +1,91 @@
+"""Torch modules as ONNX graphs."""
+
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from actrec.features.backbone import Backbone
+from actrec.features.encoder import load_encoder
+from actrec.inference.ensemble import vote
+from actrec.nets.blend import Blend
+from actrec.nets.classifier import Classifier
+
+
+class _OneClip(nn.Module):
+    """A classifier on one clip's (frames, ...) features.
+
+    A sampler's choice is looked up by the clip's length, so the network's own input has a fixed shape.
+    """
+
+    index: Tensor
+    mask: Tensor
+
+    def __init__(self, classifier: Classifier, most_frames: int) -> None:
+        super().__init__()
+        self.net = classifier.net
+        index, mask = classifier.sampler.pick(torch.arange(1, most_frames + 1), training=False)
+        self.register_buffer("index", index.contiguous(), persistent=False)
+        self.register_buffer("mask", mask.contiguous(), persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        row = torch.full((1,), features.shape[0] - 1)
+        index, mask = self.index[row][0], self.mask[row][0]
+        real = mask.any(-1)
+        logits = self.net(features[index], mask | ~real[:, None])
+        return self.net.average(logits[None], real[None])[0]
+
+
+class _Vote(nn.Module):
+    def __init__(self, blends: Sequence[Blend]) -> None:
+        super().__init__()
+        self.blends = nn.ModuleList(blends)
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return vote(list(self.blends), logits.split(1))  # type: ignore[arg-type]
+
+
+def write_backbone(path: Path, backbone: Backbone) -> None:
+    images = torch.zeros(2, backbone.size, backbone.size, 3, dtype=torch.uint8)
+    encoder = load_encoder(backbone, torch.device("cpu"))
+    _trace(encoder, images, "images", ["maps", "summaries"], "crops").save(path)
+
+
+def write_branch(folds: Mapping[Path, Classifier], shape: Sequence[int], most_frames: int) -> None:
+    """Tracing is slow, so the folds share one trace and differ only in their weights."""
+    modules = {path: _OneClip(classifier, most_frames) for path, classifier in folds.items()}
+    program = _trace(next(iter(modules.values())), torch.zeros(2, *shape), "features", ["logits"], "frames")
+    stored = program.model.graph.initializers
+    for path, module in modules.items():
+        program.apply_weights({name: value for name, value in module.state_dict().items() if name in stored})
+        program.save(path)
+
+
+def write_fusion(path: Path, blends: Sequence[Blend]) -> None:
+    logits = torch.zeros(len(blends), len(blends[0].branches), blends[0].classes)
+    _trace(_Vote(blends), logits, "logits", ["probabilities"], None).save(path)
+
+
+def _trace(
+    module: nn.Module, example: Tensor, name: str, outputs: list[str], first_axis: str | None
+) -> torch.onnx.ONNXProgram:
+    """Optimising is left to the runtime: it would fold one fold's weights into the graph."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            module.eval(),
+            (example,),
+            input_names=[name],
+            output_names=outputs,
+            dynamic_shapes=({0: first_axis},) if first_axis else None,
+            dynamo=True,
+            optimize=False,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    return program

@@ -1,0 +1,71 @@
+"""Predicting from an export, on ONNX Runtime."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from actrec.errors import BadFile
+from actrec.features.backbone import Backbone
+from actrec.inference.predictor import Predictor, Probabilities
+from actrec.records import Labels
+from actrec.specs import from_spec
+from actrec.storage import read_json
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+_AGAIN = "Copy the whole export again"
+
+
+class Exported(Predictor):
+    """`Exported(folder).predict(path)` gives what `Recognizer.predict` gives."""
+
+    def __init__(self, folder: Path | str) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        manifest = _read_manifest(self.folder / MANIFEST)
+        self.labels = Labels(tuple(manifest["classes"]), manifest["multilabel"])
+        self.source, self.estimate_joints = from_spec(manifest["joints"]), manifest["estimate_joints"]
+        self.extractors = {branch["name"]: from_spec(branch["extractor"]) for branch in manifest["branches"]}
+        self.encode, self.ensemble = self._encode, self._vote
+        if manifest["pose_weights"]:
+            os.environ["ACTREC_MODELS"] = str(self.folder / manifest["pose_weights"])
+        onnxruntime.disable_telemetry_events()
+        self._folds = len(manifest["folds"])
+        self._backbones = {from_spec(each["backbone"]): self._load(each["file"]) for each in manifest["backbones"]}
+        self._branches = {b["name"]: [file and self._load(file) for file in b["files"]] for b in manifest["branches"]}
+        self._fusion = self._load(manifest["fusion"])
+
+    def _load(self, file: str) -> onnxruntime.InferenceSession:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3  # errors only
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the sessions take turns
+        try:
+            return onnxruntime.InferenceSession(self.folder / file, options, ["CPUExecutionProvider"])
+        except Exception as error:  # its errors share no base class
+            raise BadFile(self.folder / file, f"it cannot be loaded ({str(error).strip()})", _AGAIN) from error
+
+    def _encode(self, backbone: Backbone, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        maps, summaries = self._backbones[backbone].run(None, {"images": images})
+        return maps, summaries
+
+    def _vote(self, features: Mapping[str, np.ndarray]) -> Probabilities:
+        logits = np.full((self._folds, len(self._branches), len(self.labels.names)), np.nan, np.float32)
+        for column, (name, sessions) in enumerate(self._branches.items()):
+            for row, session in enumerate(sessions):
+                if session and len(features[name]):
+                    logits[row, column] = session.run(None, {"features": features[name].astype(np.float32)})[0]
+        return Probabilities.from_rows(self._fusion.run(None, {"logits": logits})[0], tuple(self._branches))
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    try:
+        manifest = read_json(path)
+        version = manifest["format"]
+    except (OSError, ValueError, KeyError) as error:
+        raise BadFile(path, "it is missing or damaged", _AGAIN) from error
+    if version != FORMAT:
+        raise BadFile(path, f"it has format {version}, not {FORMAT}", "Use the predict.py that was exported with it")
+    return manifest

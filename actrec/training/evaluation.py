@@ -1,0 +1,105 @@
+"""Running a finished run's models over a labelled dataset, through the feature cache."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+import yaml
+from scipy.special import logit
+
+from actrec.console import progress
+from actrec.errors import ActrecError, BadFile
+from actrec.features.base import Extractor
+from actrec.features.extract import JointSource
+from actrec.inference.ensemble import Ensemble
+from actrec.runs import Run
+from actrec.scores import Scores
+from actrec.specs import from_spec
+from actrec.storage import read_json
+from actrec.training.config import load_data, pairs
+from actrec.training.corpus import Corpus
+from actrec.training.data import ActionData
+from actrec.training.extraction import extract_all
+
+_FOLDER = "data_modules.Folder"
+_SET_BY_THE_RUN = ("data.joints", "data.pose_frames", "data.people")
+
+
+def choose_data(run: Run, overrides: Sequence[str]) -> ActionData:
+    """The run's own data module where the overrides point at its dataset, and else that of users' folders."""
+    given = {key.replace(".init_args", ""): value for key, value in pairs(overrides)}
+    for key in given:
+        if key in _SET_BY_THE_RUN or key.partition(".")[0] != "data":
+            raise ActrecError(f"--{key} cannot be changed for a finished run. Only say where and how the data lies.")
+    stored = yaml.safe_load(run.config_file.read_bytes())["data"]
+    if given.keys() & {"data", "data.class_path"}:
+        return load_data(None, overrides)
+    if "data.manifest" not in given and ("data.root" not in given or _is_own(run, stored, given["data.root"])):
+        return load_data(stored, overrides)
+    source: JointSource = from_spec(run.manifest["joints"])
+    layout = stored["init_args"].get("layout") if source.estimator else list(source.layout) or None
+    return load_data({"class_path": _FOLDER, "init_args": {"layout": layout}}, overrides)
+
+
+def _is_own(run: Run, stored: dict[str, object], root: str) -> bool:
+    clips = read_json(run.clips_file)["clips"]
+    data = load_data(stored, [f"--data.root={root}"])
+    if stored["class_path"] == _FOLDER or data.synthetic:  # these would list any folder, or draw into it
+        home = Path(root).expanduser().resolve()
+        return all(Path(clip["video"] or clip["skeleton"]).parent.resolve().is_relative_to(home) for clip in clips)
+    try:
+        return not {clip["id"] for clip in clips}.isdisjoint(each.id for each in data.find().recordings)
+    except ActrecError:
+        return False
+
+
+def score_clips(run: Run, ensemble: Ensemble, corpus: Corpus, skip_unreadable: bool) -> dict[str, Scores]:
+    """Each branch's scores and the fusion's. Clips that turn out to be unreadable leave the corpus."""
+    extractors: dict[str, Extractor] = {name: from_spec(run.manifest["branches"][name]) for name in ensemble.branches}
+    source: JointSource = from_spec(run.manifest["joints"])
+    if not source.estimator and source.layout and any(each.uses_joints for each in extractors.values()):
+        _require_like_joints(corpus, source)
+    elif corpus.recordings and not corpus.offered()["video"]:
+        raise ActrecError("The data has only skeleton files, and this run learnt from videos. Give videos.")
+    corpus.require_readable(skip_unreadable)
+    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    found = extract_all(corpus, list(extractors.values()), source, device)
+    corpus.require_readable(skip_unreadable)
+
+    ids, classes = tuple(recording.id for recording in corpus.recordings), run.labels.names
+    logits = {stage: np.full((len(ids), len(classes)), np.nan, np.float32) for stage in [*extractors, "fusion"]}
+    with progress() as bar:
+        for row, clip in enumerate(bar.track(ids, description="Scoring")):
+            paths = {name: found[each].paths.get(clip) for name, each in extractors.items()}
+            answer = ensemble({name: np.load(path) if path else np.empty(0) for name, path in paths.items()})
+            if answer.fused is not None:
+                for stage, probabilities in (answer.branches | {"fusion": answer.fused}).items():
+                    logits[stage][row] = logit(probabilities)
+    return {stage: Scores(ids, classes, values) for stage, values in logits.items()}
+
+
+def _require_like_joints(corpus: Corpus, source: JointSource) -> None:
+    """Set aside the skeleton files that are not of the kind that the run learnt from."""
+    with_joints = [recording for recording in corpus.recordings if recording.skeleton]
+    if corpus.recordings and not with_joints:
+        raise ActrecError(
+            "This run learnt from skeleton files, and the data has none. "
+            "Put one beside each video under the same name, or train with --data.joints=estimated."
+        )
+    if lacking := len(corpus.recordings) - len(with_joints):
+        corpus.notes.append(f"{lacking} clips have no skeleton file, so the branches that need joints abstain.")
+    for recording in with_joints:
+        facts = corpus.facts[recording.id]
+        kinds = [
+            (tuple(facts.layout or ()), set(facts.offers) - {"video", "joints"}),
+            (source.layout, set(source.spaces)),
+        ]
+        if kinds[0] != kinds[1]:
+            has, learnt = (
+                f"{len(layout)} joints in {' and '.join(sorted(s[:2] for s in spaces))}" for layout, spaces in kinds
+            )
+            cause = f"its {has} differ from the {learnt} that the run learnt from"
+            corpus.set_aside(
+                {recording.id: BadFile(str(recording.skeleton), cause, "Save it as the training files were")}
+            )

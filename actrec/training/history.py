@@ -1,0 +1,79 @@
+"""What a finished run has learnt, for comparing it with other data: its clips by content, its classes by name."""
+
+import math
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from actrec.errors import BadFile
+from actrec.features.survey import survey
+from actrec.records import Recording
+from actrec.runs import Run
+from actrec.storage import read_json
+from actrec.training.corpus import Corpus
+
+
+@dataclass(frozen=True)
+class Content:
+    """What tells a clip from others, whatever its files are called and wherever they lie."""
+
+    digests: Sequence[str]  # of the whole video and of the whole skeleton's coordinates
+    start: float | None
+    end: float | None
+    group: str | None
+
+    def overlaps(self, other: "Content") -> bool:
+        return max(self.start or 0, other.start or 0) < min(self.end or math.inf, other.end or math.inf)
+
+
+def content_of(recording: Recording, corpus: Corpus) -> Content:
+    facts = corpus.facts[recording.id]
+    if recording.start is not None or recording.end is not None:
+        facts = survey(replace(recording, start=None, end=None), corpus.listing.layout)
+    digests = [each for each in (facts.video, facts.skeleton if facts.has_body else None) if each]
+    return Content(digests, recording.start, recording.end, recording.group)
+
+
+class Learnt:
+    """The clips that a model was trained or calibrated on."""
+
+    def __init__(self, clips: Iterable[Content]) -> None:
+        self.clips = list(clips)
+        self.groups = {clip.group for clip in self.clips} - {None}
+        self._by_digest = defaultdict(list)
+        for clip in self.clips:
+            for digest in clip.digests:
+                self._by_digest[digest].append(clip)
+
+    def __contains__(self, clip: Content) -> bool:
+        """Whether it shares any stretch of a file with one of them."""
+        return any(clip.overlaps(other) for digest in clip.digests for other in self._by_digest.get(digest, ()))
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [asdict(clip) for clip in self.clips]
+
+
+def learnt_by_fold(run: Run) -> list[Learnt]:
+    """This includes what the model that a fold started from had learnt."""
+    try:
+        stored = read_json(run.clips_file)
+        clips = {c["id"]: Content(c["digests"], c["start"], c["end"], c["group"]) for c in stored["clips"]}
+        inherited = stored["inherited"] or [[]] * len(stored["folds"])
+        return [
+            Learnt([*(clips[c] for c in (*fold["train"], *fold["val"])), *(Content(**c) for c in earlier)])
+            for fold, earlier in zip(stored["folds"], inherited, strict=True)
+        ]
+    except (OSError, ValueError, KeyError) as error:
+        raise BadFile(run.clips_file, "it is missing or damaged", "Copy the whole run again") from error
+
+
+def match_classes(names: Iterable[str], known: Sequence[str]) -> dict[str, str]:
+    """Map each name to the known class that it spells, where there is one: "Star_jump" is "star jump"."""
+
+    def plain(name: str) -> tuple[str, ...]:
+        return tuple(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+    spelt = {plain(name): name for name in known}
+    return {name: name if name in known else spelt[plain(name)] for name in names if plain(name) in spelt}
