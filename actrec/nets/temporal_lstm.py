@@ -45,7 +45,7 @@ class TemporalLSTM(SkeletonLSTM):
         if self.svm_c is None:
             return logits
         margins = self.svm(self._joined(states, mask))  # from −1 to 1
-        return torch.where(self.svm.weight.abs().amax() > 0, SHARPNESS / 2 * margins, logits)
+        return torch.where(self.svm.weight.abs().max() > 0, SHARPNESS / 2 * margins, logits)
 
     def fit_head(self, batches: Iterable[Clips]) -> None:
         batches = list(batches)
