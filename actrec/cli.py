@@ -15,6 +15,10 @@ _OVERRIDES = (
 )
 
 
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
 def make_parser() -> ArgumentParser:
     parser = ArgumentParser("actrec", description="Recognise human actions in video and skeletons.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -36,6 +40,15 @@ def make_parser() -> ArgumentParser:
 
     experiment = configured("experiment", "train and test the branches and their fusion")
     experiment.add_argument("--out", type=Path, metavar="DIR", help="the run's folder (default: runs/NAME)")
+    experiment.add_argument("--no-report", action="store_true", help="do not write RUN/report.html")
+    experiment.add_argument("--wandb-frames", action="store_true", help="send the report's frames to W&B")
+
+    summary = "explain a run, or compare several, in one HTML page"
+    report = commands.add_parser("report", help=summary, description=summary)
+    report.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="the folders of finished runs")
+    report.add_argument("--out", type=Path, metavar="FILE", help="default: RUN/report.html; for several, ./report.html")
+    for each in (experiment, report):
+        each.add_argument("--examples", type=int, default=6, metavar="N", help="clips shown as frames (default: 6)")
 
     inspect = configured("inspect", "show a dataset's classes, splits, duplicates and bad files")
     inspect.add_argument("--json", action="store_true", help="print one JSON object")
@@ -43,6 +56,20 @@ def make_parser() -> ArgumentParser:
     predict = trained("predict", "name the action in clips")
     predict.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="videos, skeleton files or folders")
     predict.add_argument("--json", action="store_true", help="print a line of JSON for each clip")
+    predict.add_argument("--render", type=_path, metavar="DIR", help="write each clip with what the model saw drawn on")
+
+    timeline = trained("timeline", "find labelled segments in a long video, a stream or a camera")
+    timeline.add_argument("source", metavar="SOURCE", help="a video, a skeleton file, a URL or a camera's number")
+    timeline.add_argument("--json", action="store_true", help="print a line of JSON for each segment")
+    timeline.add_argument("--csv", type=_path, metavar="FILE", help="also write the segments as CSV")
+    timeline.add_argument("--vtt", type=_path, metavar="FILE", help="also write them as WebVTT subtitles")
+    timeline.add_argument("--render", type=_path, metavar="FILE", help="write an MP4 with what the model saw drawn on")
+    timeline.add_argument("--window", type=float, metavar="S", help="seconds seen at once (default: a training clip's)")
+    timeline.add_argument("--threshold", type=float, metavar="P", help="least probability (default: from validation)")
+    timeline.add_argument("--timeout", type=float, default=10.0, metavar="S", help="give up on a silent stream (10)")
+    for command in (predict, timeline):
+        command.add_argument("--per-person", action="store_true", help="follow each person and label each one")
+        command.add_argument("--people", type=int, default=4, metavar="N", help="the most people to follow (4)")
 
     summary = "score a finished run on labelled clips"
     epilog = "Give the clips as --data.root DIR. Other settings of the data follow it, such as --data.manifest FILE."

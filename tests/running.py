@@ -11,6 +11,7 @@ from actrec import cli
 from data_modules import Demo
 
 TINY = ["--workers=1", "--trainer.max_epochs=1", "--data.epoch_clips=16", "--data.batch_size=8", "--data.pose_frames=2"]
+TINY += ["--no-report"]
 TINY_BACKBONE = ["--model.backbone=test_vit", "--model.pretrained=false", "--model.size=48", "--model.frames=4"]
 TINY_BACKBONE += ["--model.person_size=48", "--model.grid=2"]
 BY_ACTOR = ["--data.group_pattern", r"actor(\d+)"]

@@ -2,7 +2,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from actrec.console import say
-from actrec.reporting.dashboard import Dashboard
+from actrec.reporting.dashboard import Dashboard, trial
+from actrec.reporting.report import REPORT, Chapter, write_report
 from actrec.reporting.results import print_results, summarise
 from actrec.runs import Run
 from actrec.storage import write_json
@@ -14,13 +15,35 @@ from actrec.training.fit import quieten_lightning
 def main(args: Namespace) -> int:
     quieten_lightning()
     experiment = load_experiment(args.experiment, args.overrides)
-    run = Run((args.out or Path("runs", experiment.name)).expanduser())
+    run = Run(_folder(args.out, experiment.name).expanduser())
     prepared = prepare(experiment, run)
     with Dashboard(prepared) as dashboard:
         train(prepared)
         results = summarise(run)
         write_json(run.results_file, results)
         print_results(results)
-        dashboard.publish(results)
+        dashboard.publish_scores(results)
+        try:
+            _explain(run, dashboard, args)
+        except Exception as error:  # hours of training are not failed by their report
+            say(f"The run is finished, but its report failed: {error}. Try `actrec report {run.root}`.")
     say(f"The run is in {run.root}.")
     return 0
+
+
+def _folder(out: Path | None, name: str) -> Path:
+    """Each trial of a sweep has its own."""
+    if ids := trial():
+        return (out or Path("runs", f"{name}-sweep-{ids[0]}")) / ids[1]
+    return out or Path("runs", name)
+
+
+def _explain(run: Run, dashboard: Dashboard, args: Namespace) -> None:
+    if args.no_report and not dashboard.takes_analysis:
+        return
+    chapter = Chapter.read(run, 0 if args.no_report else args.examples)
+    if dashboard.takes_analysis:
+        dashboard.publish_analysis(chapter, args.wandb_frames)
+    if not args.no_report:
+        write_report([chapter], run.root / REPORT)
+        say(f"The report is in {run.root / REPORT}.")

@@ -4,65 +4,164 @@ Fits run in other processes and write CSV files. This process follows those file
 on, so nothing that happens to the network can reach the training.
 """
 
-import csv
 import os
 import threading
+import uuid
 from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import wandb
 
+from actrec.console import say
+from actrec.errors import ActrecError
+from actrec.reporting.curves import mean_curve, read_curves, read_rows
+from actrec.reporting.findings import clip_sheet
+from actrec.reporting.report import Chapter
+from actrec.reporting.results import main_stage
+from actrec.reporting.sheets import Sheet
 from actrec.runs import METRICS
-from actrec.storage import digest
+from actrec.storage import digest, read_json, write_json
 from actrec.training.experiment import Prepared
 from actrec.training.fit import Fit
 
 _POLL_SECONDS = 5
+_DEFAULTS = {"project": "actrec", "init_timeout": 15, "finish_timeout": 60}  # unless $WANDB_<NAME> is set
+_SETTINGS: dict[str, Any] = {
+    "reinit": "create_new",
+    "resume": "allow",
+    "silent": True,
+    "finish_timeout_raises": True,
+    # Nothing is sent but what is logged here. The monitor of the machine would also poll it once for each run.
+    "console": "off",
+    "save_code": False,
+    "disable_git": True,
+    "x_save_requirements": False,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+}
+
+
+def trial() -> tuple[str, str] | None:
+    """The ids of the sweep and of its run, if `wandb agent` started this process."""
+    sweep, run = os.environ.get("WANDB_SWEEP_ID"), os.environ.get("WANDB_RUN_ID")
+    return (sweep, run) if sweep and run else None
 
 
 class Dashboard:
+    """A sweep takes each run for a trial, so in a trial all stages share one run. It is told no test score."""
+
     def __init__(self, prepared: Prepared) -> None:
-        self.prepared = prepared
-        self.runs: dict[str, Any] = {}
-        self.sent: Counter[Path] = Counter()
+        if trial() and not any(fit.data.val for fit in prepared.fits):
+            raise ActrecError("A sweep compares validation scores, and no clip is held out. Set --data.val_rounds=1.")
+        self.prepared, self.run, self.trial = prepared, prepared.run, trial()
+        self.runs: dict[str, wandb.Run] = {}
+        self.followed: list[Fit] = []
+        self.sent: Counter[Path] = Counter()  # rows, by the fit's folder
+        self.sizes: Counter[Path] = Counter()
         self.stop = threading.Event()
         self.follower = threading.Thread(target=self._follow, daemon=True)
 
     def __enter__(self) -> Self:
-        manifest = self.prepared.run.manifest
-        online = "WANDB_MODE" in os.environ or wandb.login(prompt=False, verify=False)
-        for stage in [*manifest["branches"], *manifest["fusions"]]:
-            self.runs[stage] = self._start(stage, None if online else "offline")
+        with _harmless():
+            if wandb.setup().settings.mode != "disabled":
+                self._open()
         self.follower.start()
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._drain()
-        for run in self.runs.values():
-            run.finish(exit_code=int(error is not None))
+        runs, folder = set(self.runs.values()), self.run.root / "wandb"
+        with _harmless(), ThreadPoolExecutor(max(len(runs), 1)) as pool:  # a lost network is waited for once
+            offline = any(run.offline for run in runs)
+            try:
+                list(pool.map(lambda run: run.finish(int(error is not None)), runs))
+            except TimeoutError:
+                say(f"W&B has not taken everything. Send the rest with `wandb sync --include-online {folder}`.")
+            if offline:
+                say(f"The W&B runs are offline. To see them there, log in and run `wandb sync {folder}`.")
+        wandb.teardown()
 
-    def publish(self, results: dict[str, Any]) -> None:
+    def publish_scores(self, results: dict[str, Any]) -> None:
         self._drain()
-        for stage, run in self.runs.items():
-            run.summary[f"test/{results['metric']}"] = results["scores"][stage]
-            run.summary[f"val/{results['metric']}"] = results["validation"][stage]
+        metric = results["metric"]
+        with _harmless():
+            for stage, run in self.runs.items():
+                prefix = self._prefix(stage)
+                for name, curves in read_curves(self.run, stage).items():
+                    run.define_metric(f"{prefix}mean/{name}", step_metric=f"{prefix}mean/epoch")
+                    for epoch, value in mean_curve(curves).items():
+                        run.log({f"{prefix}mean/epoch": epoch, f"{prefix}mean/{name}": value})
+                final = {f"val/{metric}": results["validation"][stage], "seconds": results["seconds"].get(stage)}
+                if not self.trial:
+                    final |= {f"test/{metric}": results["scores"][stage], "test/coverage": results["coverage"][stage]}
+                run.log({prefix + name: value for name, value in final.items() if value is not None})
+            if self.trial and self.runs:
+                main = main_stage(list(self.runs))
+                self.runs[main].log({"val/score": results["validation"][main]})
 
-    def _start(self, stage: str, mode: Any) -> Any:
-        experiment, root = self.prepared.experiment, self.prepared.run.root
-        own = (experiment.branches | experiment.fusions)[stage].settings
-        name = digest(str(root.absolute()), [fit.key for fit in self.prepared.fits])[:8]
-        return wandb.init(
-            project=os.environ.get("WANDB_PROJECT", "actrec"),
-            group=f"{experiment.name}-{name}",
-            name=stage,
-            job_type="branch" if stage in experiment.branches else "fusion",
-            config=own | {"data": experiment.settings["data"], "seed_everything": experiment.seed},
-            dir=root,
-            mode=mode,
-            reinit="create_new",
-            settings=wandb.Settings(console="off", silent=True, x_save_requirements=False),
-        )
+    @property
+    def takes_analysis(self) -> bool:
+        return bool(self.runs) and not self.trial
+
+    def publish_analysis(self, chapter: Chapter, frames: bool) -> None:
+        analysis, sheets = chapter.analysis, chapter.sheets
+        with _harmless():
+            tables = {name: sheet for name, sheet in sheets.items() if name != "confusion"}
+            logged: dict[str, Any] = {f"tables/{name}": _table(sheet) for name, sheet in tables.items()}
+            logged["tables/clips"] = _table(clip_sheet(analysis))
+            scores = Sheet(sheets["scores"].header[:2], [row[:2] for row in sheets["scores"].rows])
+            logged["charts/branches"] = wandb.plot.bar(_table(scores), *scores.header, title="Test scores, %")
+            logged["charts/confusion"] = _confusion(sheets["confusion"])
+            strips = [each for each in chapter.examples if frames and each.strip]
+            if strips:
+                logged["examples"] = [wandb.Image(str(each.strip), caption=analysis.ids[each.row]) for each in strips]
+            self.runs[analysis.main].log(logged)
+
+    def _open(self) -> None:
+        self.group, resumed = self._identify()
+        self.online = wandb.setup().settings.mode != "offline" and wandb.login(prompt=False, verify=False)
+        self.followed = self.prepared.pending if resumed else self.prepared.fits
+        experiment, manifest = self.prepared.experiment, self.run.manifest
+        stages = [*manifest["branches"], *manifest["fusions"]]
+        if self.trial:
+            self.runs = dict.fromkeys(stages, self._start(experiment.settings, {"run_job_type": "trial"}))
+            return
+        for stage in stages:
+            kind = "branch" if stage in experiment.branches else "fusion"
+            config = experiment.settings | (experiment.branches | experiment.fusions)[stage].settings
+            config["data"] = experiment.settings["data"]
+            identity = {"run_id": digest(self.group, stage)[:12], "run_name": stage, "run_group": self.group}
+            self.runs[stage] = self._start(config, identity | {"run_job_type": kind})
+
+    def _identify(self) -> tuple[str, bool]:
+        """The group, and whether an interrupted attempt at the same fits began it."""
+        file, experiment = self.run.root / "wandb.json", self.prepared.experiment
+        plan = digest([fit.key for fit in self.prepared.fits])
+        if file.is_file() and (earlier := read_json(file))["plan"] == plan:
+            return earlier["group"], True
+        write_json(file, {"plan": plan, "group": (group := f"{experiment.name}-{uuid.uuid4().hex[:8]}")})
+        return group, False
+
+    def _start(self, config: dict[str, Any], identity: dict[str, str]) -> wandb.Run:
+        defaults = {name: value for name, value in _DEFAULTS.items() if f"WANDB_{name.upper()}" not in os.environ}
+        settings = _SETTINGS | defaults | identity
+        if self.online:
+            try:
+                return wandb.init(dir=self.run.root, config=config, settings=settings)
+            except wandb.Error as error:
+                say(f"W&B cannot be reached, so its runs are kept offline: {error}")
+                self.online = False
+                if not self.runs:
+                    wandb.teardown()  # the service would keep the id, and go on trying
+        return wandb.init(dir=self.run.root, config=config, settings=settings, mode="offline")
+
+    def _prefix(self, stage: str) -> str:
+        return f"{stage}/" if self.trial else ""
 
     def _follow(self) -> None:
         while not self.stop.wait(_POLL_SECONDS):
@@ -75,18 +174,39 @@ class Dashboard:
             self._relay()
 
     def _relay(self) -> None:
-        for fit in self.prepared.pending:
-            for row in _rows(fit.folder / METRICS)[self.sent[fit.folder] :]:
-                self._log(fit, row)
-                self.sent[fit.folder] += 1
+        """A fit's file is read only if it has grown."""
+        with _harmless():
+            for fit in self.followed:
+                if fit.branch not in self.runs or self.sizes[fit.folder] == (size := _size(fit.folder / METRICS)):
+                    continue
+                run, self.sizes[fit.folder] = self.runs[fit.branch], size
+                prefix = f"{self._prefix(fit.branch)}fold{fit.fold}.{fit.title}".removesuffix(".final")
+                for row in read_rows(fit.folder)[self.sent[fit.folder] :]:
+                    if not self.sent[fit.folder]:
+                        run.define_metric(f"{prefix}/*", step_metric=f"{prefix}/epoch")
+                    self.sent[fit.folder] += 1
+                    run.log({f"{prefix}/{name}": value for name, value in row.items()})
 
-    def _log(self, fit: Fit, row: dict[str, str]) -> None:
-        prefix = f"fold{fit.fold}/{fit.title}"
-        if not self.sent[fit.folder]:
-            self.runs[fit.branch].define_metric(f"{prefix}/*", step_metric=f"{prefix}/epoch")
-        self.runs[fit.branch].log({f"{prefix}/{key}": float(value) for key, value in row.items() if value})
+
+@contextmanager
+def _harmless() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the experiment matters more than its dashboard
+        say(f"W&B failed, and the experiment goes on: {error}")
 
 
-def _rows(path: Path) -> list[dict[str, str]]:
-    text = path.read_text() if path.is_file() else ""
-    return list(csv.DictReader(text[: text.rfind("\n") + 1].splitlines()))  # the last line may be half written
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else 0
+
+
+def _table(sheet: Sheet) -> wandb.Table:
+    return wandb.Table(list(sheet.header), [list(row) for row in sheet.rows])
+
+
+def _confusion(sheet: Sheet) -> Any:
+    """W&B's own chart, from the counts."""
+    cells = [[row[0], top, count] for row in sheet.rows for top, count in zip(sheet.header[1:], row[1:], strict=True)]
+    columns = ["Actual", "Predicted", "nPredictions"]
+    fields = {name: name for name in columns}
+    return wandb.plot_table("wandb/confusion_matrix/v1", _table(Sheet(columns, cells)), fields, {"title": "Confusion"})

@@ -27,6 +27,7 @@ from actrec.training.clips import Clips
 from actrec.training.data import ActionData
 from actrec.training.fine_tune import Start
 from actrec.training.stage import Stage
+from actrec.training.throughput import Throughput
 
 RECEIPT = "fit.json"
 
@@ -83,6 +84,7 @@ def _train(fit: Fit) -> None:
     started, cpu_started = time.perf_counter(), time.process_time()
     seed_everything(fit.seed, verbose=False)
     branch, trainer = fit.stage.build(**_trainer_settings(fit))
+    trainer.callbacks.append(Throughput())  # type: ignore[attr-defined]
     branch.build(fit.task)
     if fit.start:
         branch.start = fit.start.weights_for(branch.classifier.net, fit.task.labels.names)

@@ -1,0 +1,19 @@
+from argparse import Namespace
+from pathlib import Path
+
+from actrec.console import say
+from actrec.errors import BadFile
+from actrec.reporting.report import REPORT, Chapter, write_report
+from actrec.runs import Run
+
+
+def main(args: Namespace) -> int:
+    runs = list({run.root.resolve(): run for run in map(Run.finished, args.runs)}.values())
+    path = (args.out or (runs[0].root if len(runs) == 1 else Path())).expanduser()
+    if path.is_dir() or not path.suffix:
+        path /= REPORT
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise BadFile(path, "a report is a web page", "Give --out a folder, or a name that ends in .html")
+    write_report([Chapter.read(run, args.examples) for run in runs], path)
+    say(f"The report is in {path}.")
+    return 0

@@ -1,0 +1,98 @@
+"""One self-contained page for one run or several, with its tables beside it as CSV and LaTeX."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from actrec.errors import BadFile
+from actrec.reporting import figures
+from actrec.reporting.analysis import Analysis
+from actrec.reporting.comparison import comparison_sheets, run_titles, same_test
+from actrec.reporting.curves import read_curves
+from actrec.reporting.examples import Example, make_examples
+from actrec.reporting.findings import clip_sheet, run_sheets
+from actrec.reporting.results import caveats
+from actrec.reporting.sheets import Sheet, points
+from actrec.runs import Run
+from actrec.storage import atomic
+
+REPORT = "report.html"
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """All that the page says about one run."""
+
+    analysis: Analysis
+    sheets: dict[str, Sheet]
+    examples: list[Example]
+    config: str
+
+    @classmethod
+    def read(cls, run: Run, examples: int) -> "Chapter":
+        try:
+            analysis = Analysis(run)
+            config = yaml.safe_dump(yaml.safe_load(run.config_file.read_bytes()), sort_keys=False, allow_unicode=True)
+        except (OSError, ValueError, EOFError, BadZipFile, yaml.YAMLError) as error:
+            cause = f"one of its files is missing or damaged ({' '.join(str(error).split())})"
+            raise BadFile(run.root, cause, "Copy the whole run again") from error
+        return cls(analysis, run_sheets(analysis), make_examples(analysis, examples), config)
+
+
+def write_report(chapters: Sequence[Chapter], path: Path) -> None:
+    analyses = [chapter.analysis for chapter in chapters]
+    titles, tables = run_titles(analyses), path.with_name(f"{path.stem}-tables")
+    compared = comparison_sheets(analyses) if len(chapters) > 1 else {}
+    page = _environment().get_template("report.html")
+    with atomic(path) as scratch:
+        text = page.render(chapters=chapters, titles=titles, compared=compared, same_test=same_test(analyses))
+        scratch.write_text(text, "utf-8")
+    _export(compared, tables)
+    for title, chapter in zip(titles, chapters, strict=True):
+        folder = tables / title if compared else tables
+        _export(chapter.sheets, folder)
+        clip_sheet(chapter.analysis).save_csv(folder / "clips.csv")
+
+
+def _export(sheets: dict[str, Sheet], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, sheet in sheets.items():
+        sheet.save_csv(folder / f"{name}.csv")
+        sheet.save_latex(folder / f"{name}.tex")
+
+
+def _environment() -> Environment:
+    loader = PackageLoader("actrec.reporting")
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.globals |= {"figures": figures, "caveats": caveats, "read_curves": read_curves, "zip": zip}
+    environment.filters |= {"points": points, "number": _number, "duration": _duration, "data_url": _data_url}
+    return environment
+
+
+def _number(value: Any) -> str:
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return "–"
+    return f"{value:,}".replace("-", "−")
+
+
+def _duration(seconds: float) -> str:
+    return (
+        f"{seconds:.0f} s"
+        if seconds < 90
+        else f"{seconds / 60:.0f} min"
+        if seconds < 5400
+        else f"{seconds / 3600:.1f} h"
+    )
+
+
+def _data_url(path: Path) -> str:
+    return "data:image/jpeg;base64," + b64encode(path.read_bytes()).decode()
