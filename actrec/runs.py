@@ -11,7 +11,7 @@ from actrec.scores import Scores
 from actrec.storage import read_json
 
 FORMAT = 1
-MODEL, WEIGHTS, METRICS = "model.json", "weights.safetensors", "metrics.csv"
+MODEL, WEIGHTS, METRICS, RECEIPT = "model.json", "weights.safetensors", "metrics.csv", "fit.json"
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ data: {class_path: data_modules.Folder}
 branches:
   attention:
     model: {class_path: actrec.Attention}
-    trainer: {max_epochs: 15}
+    trainer: {max_epochs: 8}
   pose:
     model: {class_path: actrec.Pose}
   appearance:
     model: {class_path: actrec.Appearance}
-    trainer: {max_epochs: 15}
+    trainer: {max_epochs: 8}
   deep_temporal:
     model: {class_path: actrec.DeepTemporal}
     trainer: {gradient_clip_val: 1.0}

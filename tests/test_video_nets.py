@@ -74,7 +74,7 @@ def test_the_penalty_is_zero_only_if_each_place_is_seen_once():
 
 
 def paper_attention():
-    branch = Attention(window=2, penalty=10, label_smoothing=0, hidden=6, content=False)
+    branch = Attention(window=2, penalty=10, label_smoothing=0, hidden=6, content=False, probe=0)
     branch.build(Task(LABELS, (4, 5), None))
     return branch.eval()
 

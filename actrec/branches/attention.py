@@ -2,15 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
+import torch
 from torch import Tensor
 
 from actrec.branches.base import Batch, Branch, Task
+from actrec.branches.selection import choose
 from actrec.features.backbone import DINOV2, Backbone
 from actrec.features.cubes import Cubes
 from actrec.nets.attention import AttentionLSTM, attention_penalty
 from actrec.nets.classifier import Classifier
 from actrec.nets.sampling import Windows
+
+_PROBE_C = 3.0
 
 
 @dataclass(kw_only=True, eq=False)
@@ -31,6 +36,8 @@ class Attention(Branch):
         dropout: Dropout before each layer.
         content: The attention sees the current features, and not only the hidden state.
         penalty: λ, the weight of the doubly stochastic penalty.
+        probe: A linear model on the cubes stands beside the LSTM, and counts for more the fewer clips there
+            are. With this many training clips a class, the two count equally. 0 leaves the LSTM alone.
     """
 
     backbone: str = DINOV2
@@ -40,12 +47,13 @@ class Attention(Branch):
     person_size: int | None = 112
     frames: int = 8
     fps: float | None = None
-    window: int = 6
+    window: int = 8
     hidden: int = 128
     layers: int = 2
     dropout: float = 0.3
     content: bool = True
     penalty: float = 0.0
+    probe: float = 50.0
 
     def extractor(self) -> Cubes:
         person = Backbone(self.backbone, self.person_size, self.pretrained) if self.person_size else None
@@ -63,6 +71,7 @@ class Attention(Branch):
             layers=self.layers,
             dropout=self.dropout,
             content=self.content,
+            summary=self.grid**2 if self.probe else None,
         )
         return Classifier(Windows(self.window, stride=1), net)
 
@@ -73,6 +82,19 @@ class Attention(Branch):
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
         self.net.standardise.fit(batch["features"] for batch in batches)
+
+    def fit_head(self, batches: Iterable[Batch]) -> None:
+        if not self.probe:
+            return
+        probe = self.net.probe
+        pooled, targets, groups = self.summarise(batches, probe.pool)
+        probe.fit_centre(pooled)
+        views = torch.eye(len(probe.sizes), dtype=torch.bool, device=pooled.device)
+        if len(views) > 1:  # the scene tells some actions apart, and only the body others
+            describe = partial(probe.descriptor, pooled)
+            probe.chosen = choose([views.any(0), *views], describe, targets, groups, self.task.labels, _PROBE_C)
+        probe.svm.fit(probe.descriptor(pooled, probe.chosen), targets, _PROBE_C)
+        self.net.share = torch.tensor(1 / (1 + (len(targets) / self.net.classes / self.probe) ** 2))
 
     def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
         """Equation 12. Its last term is the optimiser's weight decay."""

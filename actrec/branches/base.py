@@ -1,7 +1,7 @@
 """What the branches share: the steps, the optimiser and the metric."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from typing import Literal, TypedDict
 
@@ -77,6 +77,16 @@ class Branch(LightningModule):
 
     def fit_head(self, batches: Iterable[Batch]) -> None:
         """Fit buffers to the training clips, in evaluation mode, after the gradient steps."""
+
+    def summarise(self, batches: Iterable[Batch], pool: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """Each clip's mean of `pool` over its test views, its targets and its group."""
+        rows = []
+        for batch in batches:
+            inputs, mask = self.classifier.sample(batch["features"], batch["lengths"])
+            pooled = [pool(views[real.any(-1)]).mean(0) for views, real in zip(inputs, mask, strict=True)]
+            rows.append((torch.stack(pooled), batch["targets"], batch["groups"]))
+        features, targets, groups = map(torch.cat, zip(*rows, strict=True))
+        return features, targets, groups
 
     def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
         """The loss on one training view of each clip: (clips, steps, ...) and (clips, steps)."""

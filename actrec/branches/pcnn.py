@@ -2,21 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
-from torch import Tensor
 
 from actrec.branches.base import Batch, Branch, Task
+from actrec.branches.selection import choose
 from actrec.features.backbone import MOBILENET, Backbone
 from actrec.features.parts import PartFeatures
-from actrec.metrics import measure
 from actrec.nets.classifier import Classifier
 from actrec.nets.pcnn import PartSVM
 from actrec.nets.sampling import Segments
-from actrec.nets.svm import LinearSVM
-from actrec.partition import partition
-
-_SELECTION_FOLDS = 3
 
 
 @dataclass(kw_only=True, eq=False)
@@ -75,30 +71,13 @@ class PCNN(Branch):
         self.trainer.fit_loop.max_epochs = self.trainer.num_sanity_val_steps = 0
 
     def fit_head(self, batches: Iterable[Batch]) -> None:
-        rows = [
-            (self.net.pool(self.classifier.sample(b["features"], b["lengths"])[0][:, 0]), b["targets"], b["groups"])
-            for b in batches
-        ]
-        pooled, targets, groups = (torch.cat(column) for column in zip(*rows, strict=True))
+        pooled, targets, groups = self.summarise(batches, self.net.pool)
         self.net.norm = pooled.norm(dim=-1, keepdim=True).mean(0).clamp(min=1e-6)
-        chosen = self._choose(pooled, targets, groups) if self.select else self.net.get_buffer("chosen")
-        self.net.chosen = chosen
-        self.net.svm.fit(self.net.descriptor(pooled, chosen), targets, self.c)
-
-    def _choose(self, pooled: Tensor, targets: Tensor, groups: Tensor) -> Tensor:
-        """The parts whose SVM scores best on training clips that it was not fitted to."""
+        describe = partial(self.net.descriptor, pooled)
         alone = torch.eye(self.net.parts, dtype=torch.bool, device=pooled.device)
-        together = alone.any(0)
-        part = torch.from_numpy(partition(groups.cpu().numpy(), targets.cpu().numpy(), _SELECTION_FOLDS))
-        if not part.any():  # one group leaves nothing to validate on
-            return together
-
-        def held_out_score(chosen: Tensor) -> float:
-            features = self.net.descriptor(pooled, chosen)
-            features, margins = features[:, features.any(0)], torch.zeros_like(targets)
-            for held in (part == number for number in part.unique()):
-                svm = LinearSVM(features.shape[1], self.net.classes).fit(features[~held], targets[~held], self.c)
-                margins[held] = svm(features[held]).float()
-            return measure(margins.cpu().numpy(), targets.cpu().numpy(), self.task.labels)
-
-        return max([together, *alone] if self.all_can_win else alone, key=held_out_score).clone()
+        chosen = alone.any(0)
+        if self.select:
+            candidates = [chosen, *alone] if self.all_can_win else alone
+            chosen = choose(candidates, describe, targets, groups, self.task.labels, self.c)
+        self.net.chosen = chosen
+        self.net.svm.fit(describe(chosen), targets, self.c)

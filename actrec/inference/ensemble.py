@@ -10,7 +10,8 @@ from actrec.errors import ActrecError
 from actrec.inference.predictor import Probabilities
 from actrec.nets.blend import Blend
 from actrec.nets.store import load_classifier, load_net
-from actrec.runs import MODEL, Run
+from actrec.runs import RECEIPT, Run
+from actrec.storage import read_json
 
 
 class FoldModel:
@@ -18,7 +19,7 @@ class FoldModel:
         self.blend = _blend(run, fold)
         folders = {name: run.stage(fold, name) for name in self.blend.branches}
         # A branch that had no training clip in this fold saved scores but no model.
-        untrained = {name for name, f in folders.items() if (f / "test.npz").exists() and not any(f.glob(MODEL))}
+        untrained = {name for name, folder in folders.items() if not read_json(folder / RECEIPT)["train_clips"]}
         self.classifiers = {name: load_classifier(f) for name, f in folders.items() if name not in untrained}
 
     @torch.inference_mode()

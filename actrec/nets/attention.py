@@ -7,6 +7,7 @@ from einops import einsum
 from torch import Tensor, nn
 
 from actrec.nets.base import Net
+from actrec.nets.probe import CubeProbe
 from actrec.nets.standardise import Standardise
 
 
@@ -18,6 +19,7 @@ class AttentionLSTM(Net):
     layers: int
     dropout: float
     content: bool  # the attention sees the current features as well as the hidden state
+    summary: int | None = None  # the slice that sums up the frame; with it, a linear probe joins in
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -33,6 +35,9 @@ class AttentionLSTM(Net):
         self.head = nn.Sequential(
             nn.Linear(self.hidden, self.hidden), nn.Tanh(), self.drop, nn.Linear(self.hidden, self.classes)
         )
+        if self.summary is not None:
+            self.probe = CubeProbe(self.summary, self.slices, self.features, self.classes)
+            self.register_buffer("share", torch.tensor(0.0))  # the probe's, of the logits
 
     def unroll(self, cubes: Tensor) -> tuple[Tensor, Tensor]:
         """(views, steps, slices, D) to each step's (views, steps, classes) logits and attention over slices.
@@ -59,7 +64,8 @@ class AttentionLSTM(Net):
         return self.head(torch.stack(outputs, 1)), torch.stack(attention, 1)
 
     def forward(self, cubes: Tensor, mask: Tensor) -> Tensor:
-        return self.average(self.unroll(cubes)[0], mask)
+        logits = self.average(self.unroll(cubes)[0], mask)
+        return logits if self.summary is None else logits.lerp(self.probe(cubes).to(logits), self.get_buffer("share"))
 
 
 def attention_penalty(attention: Tensor) -> Tensor:

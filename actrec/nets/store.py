@@ -24,7 +24,7 @@ def load_net(folder: Path) -> Net:
     try:
         net = from_spec(read_json(folder / MODEL)["net"])
         net.load_state_dict(load_file(folder / WEIGHTS))
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise BadFile(folder, "its model is missing or damaged", "Copy the whole run again") from error
     return net.eval()
 

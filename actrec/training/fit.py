@@ -21,6 +21,7 @@ from pytorch_lightning.utilities.warnings import PossibleUserWarning
 from actrec.branches.base import Branch, Task
 from actrec.errors import ActrecError
 from actrec.nets.store import save_net
+from actrec.runs import RECEIPT
 from actrec.scores import Scores
 from actrec.storage import read_json, write_json
 from actrec.training.clips import Clips
@@ -28,8 +29,6 @@ from actrec.training.data import ActionData
 from actrec.training.fine_tune import Start
 from actrec.training.stage import Stage
 from actrec.training.throughput import Throughput
-
-RECEIPT = "fit.json"
 
 
 @dataclass(frozen=True)
