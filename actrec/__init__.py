@@ -19,6 +19,7 @@ _HOMES = {
     "PCNN": "branches.pcnn",
     "Pose": "branches.pose",
     "Recognizer": "inference.recognizer",
+    "Timeline": "inference.timeline",
     "read_frames": "readers.video",
 }
 __all__ = list(_HOMES)

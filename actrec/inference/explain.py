@@ -12,6 +12,7 @@ from actrec.features.extract import MAX_SIDE, SKELETON_FPS, Clip, spread_times
 from actrec.features.parts import PARTS
 from actrec.features.regions import Person, Region, find_box
 from actrec.features.shots import find_person
+from actrec.inference.people import split_people
 from actrec.inference.recognizer import Recognizer
 from actrec.nets.attention import AttentionLSTM
 from actrec.nets.pcnn import PartSVM
@@ -20,7 +21,6 @@ from actrec.records import Recording, Skeleton
 
 Attention = dict[Region, np.ndarray]  # (rows, columns) weights over each region
 
-PLAIN_SIZE = 360, 360
 _PLAIN_GREY = 60
 _LEAST_SIDE = 480  # smaller frames are enlarged, so that lines and letters stay sharp
 
@@ -62,14 +62,6 @@ def _people(skeleton: Skeleton | None, canvas: np.ndarray) -> list[Person | None
     return [find_person(each, 0, scale) for each in split_people(skeleton)]
 
 
-def split_people(skeleton: Skeleton) -> list[Skeleton]:
-    arrays = {name: getattr(skeleton, name) for name in ("confidence", "world", "image", "heat")}
-    return [
-        replace(skeleton, **{name: array[[row]] for name, array in arrays.items() if array is not None})
-        for row in range(len(skeleton.confidence))
-    ]
-
-
 def chosen_regions(recognizer: Recognizer) -> tuple[Region, ...]:
     """The regions that P-CNN kept in at least half of the folds, or else in the most."""
     nets = [each.net for model in recognizer.ensemble.models for each in model.classifiers.values()]
@@ -106,37 +98,46 @@ def attention_branch(recognizer: Recognizer) -> tuple[str, Cubes | None]:
     return next(((name, each) for name, each in recognizer.extractors.items() if isinstance(each, Cubes)), ("", None))
 
 
-def plain_frame() -> np.ndarray:
-    return np.full((*PLAIN_SIZE[::-1], 3), _PLAIN_GREY, np.uint8)
+class PlainView:
+    """A plain background that holds all of a skeleton's movement. 3D joints are seen from the front."""
+
+    def __init__(self, skeleton: Skeleton) -> None:
+        seen = _flat(skeleton)[skeleton.confidence > 0]
+        low, high = np.percentile(seen, [0.1, 99.9], axis=0) if len(seen) else np.zeros((2, 2))
+        self.centre, self.scale = (low + high) / 2, 0.75 * _LEAST_SIDE / ((high - low).max() or 1)
+
+    def frame(self) -> np.ndarray:
+        return np.full((_LEAST_SIDE, _LEAST_SIDE, 3), _PLAIN_GREY, np.uint8)
+
+    def place(self, skeleton: Skeleton) -> Skeleton:
+        image = (_flat(skeleton) - self.centre) * self.scale + _LEAST_SIDE / 2
+        return replace(skeleton, image=image, image_size=(_LEAST_SIDE, _LEAST_SIDE), heat=None)
 
 
-def on_plain(skeleton: Skeleton) -> Skeleton:
-    """Give image coordinates that keep all the movement inside `plain_frame`. 3D joints are seen from the front."""
-    points = skeleton.image if skeleton.image is not None else -np.asarray(skeleton.world)[..., :2]
-    seen = points[skeleton.confidence > 0]
-    low, high = np.percentile(seen, [0.1, 99.9], axis=0) if len(seen) else np.zeros((2, 2))
-    scale = 0.75 * min(PLAIN_SIZE) / ((high - low).max() or 1)
-    image = (points - (low + high) / 2) * scale + np.array(PLAIN_SIZE) / 2
-    return replace(skeleton, image=image, image_size=PLAIN_SIZE, heat=None)
+def _flat(skeleton: Skeleton) -> np.ndarray:
+    return -np.asarray(skeleton.world)[..., :2] if skeleton.image is None else skeleton.image
 
 
 class ClipView:
-    """The frames of a clip, and the overlay of each. Marks come from the nearest frame that the model read."""
+    """The overlay of each frame of a clip. Marks come from the nearest frame that the model read."""
 
-    def __init__(self, recognizer: Recognizer, clip: Clip) -> None:
-        self.clip, self.regions = clip, chosen_regions(recognizer) if clip.recording.video else ()
+    def __init__(self, recognizer: Recognizer, clip: Clip, plain: PlainView | None) -> None:
+        self.regions = () if plain else chosen_regions(recognizer)
         name, cubes = attention_branch(recognizer)
         self.attention = attention_maps(recognizer, {name: clip.extract([cubes])[0]}) if cubes else []
-        uses_joints = any(each.uses_joints for each in recognizer.extractors.values())
-        self.skeleton = clip.skeleton if uses_joints else None
-        if clip.recording.video:
-            self.times, self.duration = clip.video.times, clip.video.duration
-            if self.skeleton:
-                self.skeleton = replace(self.skeleton, image_size=self.skeleton.image_size or clip.video.size)
+        skeleton = clip.skeleton if recognizer.uses_joints else clip.whole_skeleton
+        if plain:
+            assert skeleton is not None
+            rows = np.arange(skeleton.confidence.shape[1])
+            self.times, self.duration = rows / SKELETON_FPS, len(rows) / SKELETON_FPS
+            skeleton = replace(plain.place(skeleton), frames=rows)
         else:
-            count = self.skeleton.confidence.shape[1] if self.skeleton else 1
-            self.times, self.duration = np.arange(count) / SKELETON_FPS, count / SKELETON_FPS
-            self.skeleton = self.skeleton and replace(on_plain(self.skeleton), frames=np.arange(count))
+            self.times, self.duration = clip.video.times, clip.video.duration
+            skeleton = skeleton and replace(skeleton, image_size=skeleton.image_size or clip.video.size)
+        self.skeleton = skeleton
+
+    def at(self, seconds: float) -> int:
+        return int(np.abs(self.times - seconds).argmin())
 
     def overlay(self, index: int) -> Overlay:
         skeleton = self.skeleton
@@ -145,17 +146,18 @@ class ClipView:
         shot = int(self.times[index] / self.duration * len(self.attention))
         return Overlay(skeleton, self.attention[shot] if self.attention else {}, self.regions)
 
-    def pictures(self, indices: np.ndarray) -> np.ndarray:
-        if self.clip.recording.video:
-            return self.clip.video.read(indices, MAX_SIDE)
-        return np.broadcast_to(plain_frame(), (len(indices), *plain_frame().shape))
+
+def plain_view(clip: Clip) -> PlainView | None:
+    return None if clip.recording.video or not clip.skeleton else PlainView(clip.skeleton)
 
 
 def frame_strip(recognizer: Recognizer, recording: Recording, count: int) -> list[np.ndarray]:
     """`count` RGB frames, evenly in time, with attention, skeleton and P-CNN's chosen regions drawn on."""
-    view = ClipView(recognizer, Clip(recording, recognizer.source, recognizer.encode))
-    indices = view.times.searchsorted(spread_times(view.duration, count), side="right") - 1
+    clip = Clip(recording, recognizer.source, recognizer.encode)
+    view = ClipView(recognizer, clip, plain := plain_view(clip))
+    indices = np.array([view.at(seconds) for seconds in spread_times(view.duration, count)])
     if view.skeleton and view.skeleton.frames is not None:  # show frames whose joints are known
         indices = view.skeleton.frames[np.abs(view.skeleton.frames - indices[:, None]).argmin(1)]
         indices = indices.clip(0, len(view.times) - 1)
-    return [paint(rgb, [view.overlay(index)]) for index, rgb in zip(indices, view.pictures(indices), strict=True)]
+    pictures = [plain.frame()] * count if plain else clip.video.read(indices, MAX_SIDE)
+    return [paint(rgb, [view.overlay(index)]) for index, rgb in zip(indices, pictures, strict=True)]

@@ -50,14 +50,9 @@ class Tracker:
 
     def poses(self, rgb: np.ndarray) -> dict[int, Pose]:
         """As `step`, with each person's score and square."""
-        if rgb.ndim != 3 or rgb.shape[2] != 3 or rgb.dtype != np.uint8 or not rgb.size:
-            raise ActrecError(
-                f"A frame is {rgb.dtype} of shape {rgb.shape}. Give uint8 RGB, (height, width, 3)."
-            )
+        check_frame(rgb)
         self._step += 1
-        self._tracks = {
-            i: track for i, track in self._tracks.items() if self._step - track.step <= MAX_GAP + 1
-        }
+        self._tracks = {i: track for i, track in self._tracks.items() if self._step - track.step <= MAX_GAP + 1}
         found: dict[int, Pose] = {}
         lost = []
         # Where two tracks meet, the one seen last wins, and then the older.
@@ -94,9 +89,7 @@ class Tracker:
 
     def _identify(self, pose: Pose, found: dict[int, Pose]) -> int:
         """Give the id of the nearest lost person within reach, or a new one."""
-        offsets = {
-            i: pose.square.offset(track.pose.square) for i, track in self._tracks.items() if i not in found
-        }
+        offsets = {i: pose.square.offset(track.pose.square) for i, track in self._tracks.items() if i not in found}
         nearest = min(offsets, key=offsets.__getitem__, default=None)
         return nearest if nearest is not None and offsets[nearest] < 1 else next(self._ids)
 
@@ -119,3 +112,8 @@ def same_person(one: Pose, other: Pose) -> bool:
 def check_people(people: int) -> None:
     if not 1 <= people <= MAX_PEOPLE:
         raise ActrecError(f"people is {people}. Give a number from 1 to {MAX_PEOPLE}.")
+
+
+def check_frame(rgb: np.ndarray) -> None:
+    if rgb.ndim != 3 or rgb.shape[2] != 3 or rgb.dtype != np.uint8 or not rgb.size:
+        raise ActrecError(f"A frame is {rgb.dtype} of shape {rgb.shape}. Give uint8 RGB, (height, width, 3).")

@@ -1,0 +1,121 @@
+"""Who is in a frame, with joints from the kind of source that the run learnt from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from actrec.errors import ActrecError
+from actrec.features.extract import MAX_SIDE, SKELETON_FPS, Clip
+from actrec.inference.recognizer import Recognizer
+from actrec.pose.blazepose import BlazePose, Tracker
+from actrec.pose.retarget import retarget
+from actrec.pose.tracking import check_people
+from actrec.readers.skeleton import SKELETON_SUFFIXES, skeleton_beside
+from actrec.readers.stream import Frame, Source
+from actrec.records import Recording, Skeleton
+
+People = dict[int, Skeleton]  # one frame of one person each, by track id, the main one first
+FindPeople = Callable[[Frame], People]
+
+_ARRAYS = ("confidence", "world", "image", "heat")
+_LEAST_SHARE = 0.25  # of a clip's frames that must show a person for them to be labelled
+
+
+def split_people(skeleton: Skeleton) -> list[Skeleton]:
+    arrays = {name: array for name in _ARRAYS if (array := getattr(skeleton, name)) is not None}
+    rows = range(len(skeleton.confidence))
+    return [replace(skeleton, **{name: array[[row]] for name, array in arrays.items()}) for row in rows]
+
+
+def assemble(frames: Sequence[Sequence[Skeleton | None]]) -> Skeleton | None:
+    """Put one-frame skeletons, given as [frame][person], together. None stands for a person who is not seen."""
+    seen = [(row, column, each) for column, people in enumerate(frames) for row, each in enumerate(people) if each]
+    if not seen:
+        return None
+    first, shape = seen[0][2], (max(row for row, _, _ in seen) + 1, len(frames))
+    arrays = {
+        name: np.zeros(shape + array.shape[2:], array.dtype)
+        for name in _ARRAYS
+        if (array := getattr(first, name)) is not None
+    }
+    for row, column, each in seen:
+        for name, array in arrays.items():
+            array[row, column] = getattr(each, name)[0, 0]
+    return replace(first, **arrays, frames=None)  # type: ignore[arg-type]
+
+
+def estimates_joints(recognizer: Recognizer, path: Path | None) -> bool:
+    """Whether the joints of this file, or of a live source, are to come from the estimator."""
+    if path and path.is_file() and path.suffix.lower() in SKELETON_SUFFIXES:
+        return False
+    if recognizer.source.estimator or not recognizer.uses_joints:
+        return True
+    return recognizer.estimate_joints and not (path and skeleton_beside(path))
+
+
+def _as_trained(recognizer: Recognizer, estimated: Skeleton) -> Skeleton:
+    if recognizer.source.estimator or not recognizer.uses_joints:
+        return estimated
+    return recognizer.as_trained(retarget(estimated, recognizer.source.layout))
+
+
+class Estimated:
+    """Follows up to `people` people with the estimator."""
+
+    def __init__(self, recognizer: Recognizer, people: int) -> None:
+        if not estimates_joints(recognizer, None):
+            raise ActrecError(
+                "This run learnt from skeleton files, and live frames come with none. "
+                "Train with --data.joints=estimated, or pass --estimate-joints at some cost in accuracy."
+            )
+        self.recognizer, self.tracker = recognizer, Tracker(people)
+
+    def __call__(self, frame: Frame) -> People:
+        assert frame.rgb is not None
+        size = frame.rgb.shape[1], frame.rgb.shape[0]
+        poses = sorted(self.tracker.poses(frame.rgb).items(), key=lambda item: -item[1].square.side)
+        return {track: replace(_as_trained(self.recognizer, pose.skeleton), image_size=size) for track, pose in poses}
+
+
+class Recorded:
+    """Looks people up in a clip's skeleton file."""
+
+    def __init__(self, clip: Clip) -> None:
+        assert clip.skeleton is not None
+        self.skeleton = clip.skeleton
+        self.times = np.arange(self.skeleton.confidence.shape[1]) / SKELETON_FPS
+        if clip.recording.video:
+            self.times = clip.video.times.take(np.asarray(self.skeleton.frames), mode="clip")
+            self.skeleton = replace(self.skeleton, image_size=self.skeleton.image_size or clip.video.size)
+        self._changes = (self.times[1:] + self.times[:-1]) / 2
+
+    def __call__(self, frame: Frame) -> People:
+        people = split_people(self.skeleton.take(self._changes.searchsorted([frame.seconds])))
+        return {row: each for row, each in enumerate(people) if each.confidence.any()}
+
+
+def clip_frames(clip: Clip) -> Iterator[Frame]:
+    """The video's frames, or one with no picture for each row of a skeleton file."""
+    if clip.recording.video:
+        return Source(clip.recording.id, clip.recording.video).frames(MAX_SIDE)
+    return (Frame(seconds, SKELETON_FPS, None) for seconds in Recorded(clip).times.tolist())
+
+
+def clip_of_each_person(recognizer: Recognizer, path: Path, people: int) -> tuple[Clip, list[Clip]]:
+    """The clip, and then the same once for each person in it, with that person's joints alone."""
+    check_people(people)
+    if path.exists() and estimates_joints(recognizer, path):
+        estimator = replace(recognizer.source.estimator or BlazePose(), people=people)
+        clip = Clip(
+            Recording(str(path), video=path), replace(recognizer.source, estimator=estimator), recognizer.encode
+        )
+        assert clip.skeleton is not None
+        skeleton = _as_trained(recognizer, clip.skeleton)
+    else:
+        clip = recognizer.open(path)
+        assert clip.whole_skeleton is not None
+        skeleton = clip.whole_skeleton
+    present = [each for each in split_people(skeleton) if each.confidence.any(-1).mean() >= _LEAST_SHARE]
+    return clip, [Clip(clip.recording, recognizer.source, recognizer.encode, each) for each in present[:people]]

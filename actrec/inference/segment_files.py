@@ -1,0 +1,30 @@
+"""Segments as CSV and as WebVTT subtitles."""
+
+import csv
+import html
+from collections.abc import Sequence
+from dataclasses import astuple, fields
+from pathlib import Path
+
+from actrec.inference.segments import Segment
+from actrec.storage import atomic
+
+
+def write_csv(path: Path, segments: Sequence[Segment]) -> None:
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([[field.name for field in fields(Segment)], *map(astuple, segments)])
+
+
+def write_vtt(path: Path, segments: Sequence[Segment]) -> None:
+    cues = ["WEBVTT\n"]
+    for segment in segments:
+        who = "" if segment.person is None else f"#{segment.person} "
+        text = html.escape(" ".join(segment.label.split()), quote=False)
+        cues.append(f"{clock(segment.start)} --> {clock(segment.end)}\n{who}{text}\n")
+    with atomic(path) as scratch:
+        scratch.write_text("\n".join(cues), encoding="utf-8")
+
+
+def clock(seconds: float) -> str:
+    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"

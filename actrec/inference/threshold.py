@@ -1,0 +1,73 @@
+"""When a window shows no known action. It is settled on the validation scores that a run saved."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from actrec.inference.recognizer import Recognizer
+from actrec.records import Labels
+from actrec.storage import read_json
+
+BACKGROUND = "background"  # a class of this name, in any case, is never given as a label
+_UNVALIDATED = 0.5
+_PERSON_SHARE = 0.95  # of validation clips that must show a person, for an action to need one
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The validation clips of the folds in use. Those of other folds hold these folds' test clips."""
+
+    probabilities: np.ndarray  # (clips, classes)
+    targets: np.ndarray  # (clips, classes), 0 or 1
+    needs_person: bool
+
+    @classmethod
+    def of(cls, recognizer: Recognizer) -> "Validation":
+        run, labels, branches = recognizer.run, recognizer.labels, recognizer.ensemble.branches
+        truth = {clip["id"]: clip["labels"] for clip in read_json(run.clips_file)["clips"]}
+        logits, targets, answers = [], [], []
+        for fold, model in zip(recognizer.folds, recognizer.ensemble.models, strict=True):
+            scores = [run.scores(fold, branch, "val") for branch in branches]
+            ids = sorted({clip for each in scores for clip in each.ids})
+            stacked = torch.from_numpy(np.stack([each.select(ids).logits for each in scores], 1))
+            answers.append(~stacked.isnan().any(-1))
+            logits.append(model.blend(stacked, answers[-1]).detach())
+            targets.append(labels.encode([truth[clip] for clip in ids]))
+        fused, hot = torch.cat(logits), np.concatenate(targets)
+        probabilities = (fused.sigmoid() if labels.multilabel else fused.softmax(-1)).nan_to_num(0).numpy()
+        of_people = [bool(recognizer.extractors[branch].needs - {"video"}) for branch in branches]
+        shows_person = torch.cat(answers)[:, of_people].any(1).numpy()[hot[:, actions(labels)].any(1)]
+        needs_person = any(of_people) and shows_person.sum() >= _PERSON_SHARE * len(shows_person)
+        return cls(probabilities, hot, bool(needs_person))
+
+
+def actions(labels: Labels) -> np.ndarray:
+    return np.array([name.strip().casefold() != BACKGROUND for name in labels.names])
+
+
+def candidates(probabilities: np.ndarray, labels: Labels) -> np.ndarray:
+    """Which of (..., classes) would be labels with no threshold."""
+    leads = np.arange(len(labels.names)) == probabilities.argmax(-1)[..., None]
+    return actions(labels) & (leads | labels.multilabel)
+
+
+def choose_threshold(probabilities: np.ndarray, targets: np.ndarray, labels: Labels) -> float:
+    """The threshold with the best F1 over the actions. A label on a background clip counts as a false one.
+
+    It lies midway between the last score kept and the next one, or chance.
+    """
+    offered = candidates(probabilities, labels)
+    order = np.argsort(-probabilities[offered], kind="stable")
+    scores, right = probabilities[offered][order], targets[offered][order]
+    if not right.any():
+        return _UNVALIDATED
+    f1 = right.cumsum() / (np.arange(1, len(right) + 1) + targets[:, actions(labels)].sum())
+    following = np.append(scores[1:], min(scores[-1], 1 / len(labels.names)))
+    best = f1.argmax()
+    return float(scores[best] + following[best]) / 2
+
+
+def accept(probabilities: np.ndarray, labels: Labels, threshold: float) -> dict[str, float]:
+    kept = candidates(probabilities, labels) & (probabilities >= threshold)
+    return {labels.names[index]: float(probabilities[index]) for index in np.flatnonzero(kept)}

@@ -1,0 +1,221 @@
+"""Labelled segments from frames that come one at a time."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from actrec.errors import ActrecError
+from actrec.features.extract import MAX_SIDE, SKELETON_FPS
+from actrec.features.flow import INTERVAL
+from actrec.features.joints import Joints
+from actrec.features.shots import Shot, VideoExtractor, find_person
+from actrec.inference.explain import attention_branch, attention_maps
+from actrec.inference.people import Estimated, FindPeople, People, Recorded, assemble
+from actrec.inference.recognizer import Recognizer
+from actrec.inference.segments import Segment
+from actrec.inference.threshold import Validation, accept, choose_threshold
+from actrec.inference.windows import Reading, Rules, Subject, Tick
+from actrec.pose.tracking import check_frame, check_people
+from actrec.readers.pixels import Size, resize, shrink
+from actrec.readers.stream import Frame
+from actrec.records import Skeleton
+
+WINDOWS = 0.2, 30.0  # the shortest and the longest, in seconds
+_MOST_POSES = 12.0  # a second, so that the cost does not grow where the training clips were short
+_HOPS, _SHORTEST_HOP = 6, 0.25  # windows that overlap, and seconds
+
+
+@dataclass(frozen=True)
+class Moment:
+    frame: Frame
+    people: People | None  # None: the model skips this frame
+
+
+class Metronome:
+    """Says which of a rising series of times keep up a rate. A time may be `slack` seconds early."""
+
+    def __init__(self, rate: float, slack: float) -> None:
+        self.period, self.slack, self._due = 1 / rate, slack, -math.inf
+
+    def beats(self, seconds: float) -> bool:
+        if seconds < self._due - self.slack:
+            return False
+        self._due = (self._due if seconds < self._due + self.period else seconds) + self.period
+        return True
+
+
+class Timeline:
+    """Give it each frame with `push`, and call `finish` after the last. Its memory does not grow.
+
+    Args:
+        recognizer: A loaded run.
+        people: Label each person, and follow this many at most. None: one label for the scene.
+        fps: The frame rate of what is pushed.
+        window: The seconds that the model sees at once. None: the length of a typical training clip.
+        threshold: The least probability of a label. None: the one that does best on the run's validation clips.
+        recorded: A skeleton file to take the joints from, in place of the estimator.
+        explain: Work out the attention of each tick, for drawing.
+    """
+
+    def __init__(
+        self,
+        recognizer: Recognizer,
+        *,
+        people: int | None = None,
+        fps: float = 30.0,
+        window: float | None = None,
+        threshold: float | None = None,
+        recorded: Recorded | None = None,
+        explain: bool = False,
+    ) -> None:
+        _check(people, fps, window, threshold)
+        self.recognizer, self.people, self.fps, self.explain = recognizer, people, fps, explain
+        typical = float(np.clip(recognizer.run.manifest["clip_seconds"], *WINDOWS))
+        self.window = window or typical
+        validation = Validation.of(recognizer)
+        if threshold is None:
+            threshold = choose_threshold(validation.probabilities, validation.targets, recognizer.labels)
+        self.threshold = threshold
+        hop = min(max(self.window / _HOPS, _SHORTEST_HOP), self.window / 2)
+        needs_person = validation.needs_person or people is not None
+        labelling = partial(accept, labels=recognizer.labels, threshold=threshold)
+
+        estimator = recognizer.source.estimator
+        self._slots: list[int | None] = [None] * (estimator.people if estimator else 2 if recorded else 1)
+        self._find: FindPeople | None = recorded
+        if not recorded and (recognizer.uses_joints or people):
+            self._find = Estimated(recognizer, people or len(self._slots))
+
+        self._videos = {n: each for n, each in recognizer.extractors.items() if isinstance(each, VideoExtractor)}
+        rates = {name: each.fps or each.frames / typical for name, each in self._videos.items()}
+        poses = min(estimator.frames / typical if estimator else math.inf, _MOST_POSES)
+        rate = max([SKELETON_FPS if recorded else poses if self._find else 0, *rates.values()])
+        self._ticking = Metronome(rate, 0.001)
+        self._shooting = {name: Metronome(each, 0.5 / rate) for name, each in rates.items()}
+        self._rules = Rules(self.window - 0.25 / rate, hop - 0.25 / rate, needs_person, self._classify, labelling)
+        self._flows = any(look.flow for each in self._videos.values() for look in each.looks)
+
+        self.ticks: dict[int | None, Tick] = {}  # each subject's newest
+        self._subjects: dict[int | None, Subject] = {}
+        self._held: Moment | None = None  # waiting for the next frame, for its flow
+        self._last: Frame | None = None
+        self._ticked: float | None = None
+        self._size: Size | None = None
+
+    @property
+    def current(self) -> dict[int | None, Reading]:
+        """The newest window's labels, by person. Segments come later, once every window has voted."""
+        return {person: each.reading for person, each in self._subjects.items() if each.reading}
+
+    def push(self, rgb: np.ndarray, seconds: float | None = None) -> list[Segment]:
+        """Take an (H, W, 3) uint8 RGB frame, and give the segments that it closes. Pass `seconds` if you skip any."""
+        check_frame(rgb)
+        if seconds is None:
+            seconds = self._last.seconds + 1 / self.fps if self._last else 0.0
+        if not math.isfinite(seconds) or (self._last and seconds < self._last.seconds):
+            raise ActrecError(f"A frame is timed at {seconds} s. Give the frames in order, with rising times.")
+        self._size = self._size or shrink((rgb.shape[1], rgb.shape[0]), MAX_SIDE)
+        return self.take(self.observe(Frame(seconds, self.fps, partial(resize, rgb, self._size))))
+
+    def finish(self) -> list[Segment]:
+        """Give the segments that are still open."""
+        closed = self._release(None)
+        for subject in self._subjects.values():
+            assert self._last is not None
+            closed += subject.flush(self._last.seconds + 1 / self._last.fps) + subject.segmenter.expire(math.inf)
+        self._subjects.clear()
+        return sorted(closed, key=lambda segment: segment.start)
+
+    def observe(self, frame: Frame) -> Moment:
+        """The first half of `push`: the pose. It may run in another thread than the second."""
+        if not self._ticking.beats(frame.seconds):
+            return Moment(frame, None)
+        frame.rgb  # noqa: B018  converted now, while the pixels are still the caller's to give
+        return Moment(frame, self._find(frame) if self._find else {})
+
+    def take(self, moment: Moment) -> list[Segment]:
+        """The second half of `push`: the backbones and the networks."""
+        frame, closed = moment.frame, []
+        self._last = frame
+        if self._held and (moment.people is not None or frame.seconds - self._held.frame.seconds > 0.75 * INTERVAL):
+            closed += self._release(frame)
+        if moment.people is not None:
+            self._held = moment
+            if not self._flows:
+                closed += self._release(None)
+        return closed
+
+    def _release(self, following: Frame | None) -> list[Segment]:
+        moment, self._held = self._held, None
+        if moment is None or moment.people is None:
+            return []
+        frame, people = moment.frame, moment.people
+        start = frame.seconds if self._ticked is None else (self._ticked + frame.seconds) / 2
+        self._ticked = frame.seconds
+        casts: dict[int | None, list[Skeleton | None]] = {None: self._seat(people)}
+        if self.people:
+            casts = {person: [people.get(person)] for person in [*self._subjects, *people] if person is not None}
+        index = round(frame.seconds * frame.fps)
+        self.ticks = {person: Tick(frame.seconds, start, index, cast) for person, cast in casts.items()}
+        self._describe(frame, following)
+        closed = []
+        for person, tick in self.ticks.items():
+            subject = self._subjects.setdefault(person, Subject(self._rules, person))
+            closed += subject.add(tick)
+            if subject.gone:
+                closed += self._subjects.pop(person).segmenter.expire(math.inf)
+        return closed
+
+    def _seat(self, people: People) -> list[Skeleton | None]:
+        """A person keeps their row of the scene's skeleton until they are gone and a newcomer needs it."""
+        newcomers = (track for track in people if track not in self._slots)
+        self._slots = [track if track in people else next(newcomers, track) for track in self._slots]
+        return [None if track is None else people.get(track) for track in self._slots]
+
+    def _describe(self, frame: Frame, following: Frame | None) -> None:
+        due = [name for name, metronome in self._shooting.items() if metronome.beats(frame.seconds)]
+        if not due or frame.rgb is None:
+            return
+        whole: dict = {}  # what is seen of the whole frame is the same for every person
+        for tick in self.ticks.values():
+            main = tick.people[0]
+            if self._rules.needs_person and not any(tick.people):
+                continue
+            shot = Shot(frame.rgb, None, seen=dict(whole))
+            if main:
+                shot.person = find_person(main, 0, np.array(frame.rgb.shape[1::-1]) / main.image_size)
+            if following:
+                shot.following, shot.interval = following.rgb, following.seconds - frame.seconds
+            described = {name: self._videos[name].describe([shot], self.recognizer.encode) for name in due}
+            tick.rows = {name: rows for name, rows in described.items() if len(rows)}
+            whole = {look: seen for look, seen in shot.seen.items() if look.region == "frame"}
+
+    def _classify(self, ticks: Sequence[Tick]) -> np.ndarray | None:
+        skeleton = assemble([tick.people for tick in ticks])
+        features = {}
+        for name, extractor in self.recognizer.extractors.items():
+            if isinstance(extractor, Joints) and skeleton:
+                features[name] = extractor.describe(replace(skeleton, frames=np.array([t.frame for t in ticks])))
+            else:
+                rows = [tick.rows[name] for tick in ticks if name in tick.rows]
+                features[name] = np.concatenate(rows) if rows else np.empty(0, np.float16)
+        if self.explain and (maps := attention_maps(self.recognizer, features)):
+            name = attention_branch(self.recognizer)[0]
+            shots = np.array([tick.seconds for tick in ticks if name in tick.rows])
+            for tick in ticks:
+                tick.attention = tick.attention or maps[np.abs(shots - tick.seconds).argmin()]
+        return self.recognizer.ensemble(features).fused
+
+
+def _check(people: int | None, fps: float, window: float | None, threshold: float | None) -> None:
+    if people is not None:
+        check_people(people)
+    if not 0 < fps < math.inf:
+        raise ActrecError(f"fps is {fps}. Give a frame rate above 0.")
+    if window is not None and not WINDOWS[0] <= window <= WINDOWS[1]:
+        raise ActrecError(f"window is {window}. Give from {WINDOWS[0]:g} to {WINDOWS[1]:g} seconds.")
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise ActrecError(f"threshold is {threshold}. Give a probability from 0 to 1.")

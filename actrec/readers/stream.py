@@ -1,0 +1,213 @@
+"""Frames in order, from a file of any length, a stream's URL or a camera. Nothing is kept of earlier frames."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import count
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+from av.container import InputContainer
+
+from actrec.errors import ActrecError, BadFile
+from actrec.readers.frame_folder import FOLDER_FPS, FrameFolder
+from actrec.readers.packets import COPY_AGAIN, _promised_end, _rate, open_video
+from actrec.readers.pixels import check_resolution, resize, shrink, to_rgb, upright_size
+from actrec.readers.video import IMAGE_SUFFIXES
+
+TIMEOUT = 10.0  # seconds of silence after which a stream counts as stalled
+
+_SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "srt", "tcp", "udp")
+_STREAM_OPTIONS = {
+    "protocol_whitelist": ",".join((*_SCHEMES, "tls", "rtp", "crypto", "httpproxy")),  # a playlist must not name files
+    "analyzeduration": "500000",  # microseconds
+    "rtsp_flags": "prefer_tcp",
+}
+_CATCH_UP = 1.05  # a stream's backlog is played this much faster than it was filmed
+_JUMP = 1.0  # seconds by which time stamps must leap to count as a new clock
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    seconds: float  # since the source's first frame
+    fps: float
+    convert: Callable[[], np.ndarray] | None  # None for a row of a skeleton file
+    live: bool = False  # the source does not wait
+    damaged: bool = False
+    arrived: float = field(default_factory=time.monotonic)
+
+    @cached_property
+    def rgb(self) -> np.ndarray | None:
+        """(H, W, 3) uint8. Most frames are never looked at, so they are never converted."""
+        return self.convert() if self.convert else None
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, a camera or a URL. `name` is safe to print."""
+
+    name: str
+    path: Path | None = None
+    camera: int | str | None = None
+    url: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def parse(cls, text: str) -> "Source":
+        """Whatever exists on disk is a file, however its name looks."""
+        path = Path(text).expanduser()
+        try:
+            device, exists = path.is_char_device(), path.exists()
+        except OSError:  # a URL can be too long for a file's name
+            device = exists = False
+        if device or (not exists and re.fullmatch(r"[0-9]{1,3}", text)):
+            return cls(f"camera {text}", camera=str(path) if device else int(text))
+        if exists or not (url := re.match(r"\s*([a-zA-Z][\w+.-]*)://(?:.*@)?([\w.:\[\]-]*)", text, re.DOTALL)):
+            return cls(text, path=path)
+        scheme = url[1].lower()
+        name = f"{scheme}://{url[2]}"  # passwords also hide in paths and queries
+        if scheme not in _SCHEMES:
+            raise ActrecError(
+                f"{name} is not a kind of stream that can be read. Give a file, or {', '.join(_SCHEMES)}."
+            )
+        return cls(name, url=scheme + text.strip()[len(scheme) :])
+
+    def frames(self, max_side: int, timeout: float = TIMEOUT) -> Iterator[Frame]:
+        if self.url:
+            return _stream(self.url, self.name, max_side, timeout)
+        if self.camera is not None:
+            return _camera(self.camera, self.name, max_side)
+        assert self.path is not None
+        return _folder(self.path, max_side) if self.path.is_dir() else _file(self.path, max_side)
+
+
+def _folder(path: Path, max_side: int) -> Iterator[Frame]:
+    folder = FrameFolder(path)
+
+    def picture(index: int) -> np.ndarray:
+        return next(folder.pictures(np.array([index]), max_side))
+
+    for index, seconds in enumerate(folder.edges[:-1].tolist()):
+        yield Frame(seconds, FOLDER_FPS, partial(picture, index))
+
+
+def _file(path: Path, max_side: int) -> Iterator[Frame]:
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        raise BadFile(path, "it is a single picture", "Give a video, or the folder that holds the frames")
+    with open_video(path) as (container, stream):
+        decoder = _Decoder(container, stream, str(path), max_side, live=False)
+        for frames in decoder:
+            yield from frames
+        if decoder.cut_short():
+            raise BadFile(path, f"it is cut short after {decoder.seconds:.1f} s", COPY_AGAIN)
+        if not decoder.count:
+            raise BadFile(path, "none of its frames can be decoded", COPY_AGAIN)
+
+
+def _stream(url: str, name: str, max_side: int, timeout: float) -> Iterator[Frame]:
+    """FFmpeg's errors hold the whole URL, so none is passed on."""
+    started = time.monotonic()
+    try:
+        container = av.open(url, container_options=_STREAM_OPTIONS, timeout=timeout, metadata_errors="replace")
+    except av.FFmpegError as error:
+        cause = f"it sent no video for {timeout:g} s" if isinstance(error, av.ExitError) else error.strerror
+        raise ActrecError(f"{name} cannot be opened: {cause}. Check the address and the server.") from None
+    with container:
+        if not container.streams.video or container.streams.video[0].codec_context is None:
+            raise ActrecError(f"{name} sends no video that can be decoded. Check the address.")
+        live = container.duration is None and (container.size <= 0 or container.format.name == "hls")
+        decoder = _Decoder(container, container.streams.video[0], name, max_side, live)
+        heard, broke = time.monotonic(), False
+        try:
+            for frames in decoder:
+                for frame in frames:
+                    if live:  # a burst is played out, as it would all be dropped if it came at once
+                        early = started + frame.seconds / _CATCH_UP - time.monotonic()
+                        started -= early if early > _JUMP else 0
+                        time.sleep(early if 0 < early <= _JUMP else 0)
+                    yield frame
+                    heard = time.monotonic()
+                if time.monotonic() - heard >= timeout:  # the sound may go on without the picture
+                    break
+        except av.FFmpegError:
+            broke = True
+        where = f"after {decoder.seconds:.1f} s of video"
+        if decoder.longest_wait >= timeout or time.monotonic() - heard >= timeout:
+            raise ActrecError(f"{name} stalled {where}: nothing came for {timeout:g} s. Check it, or raise --timeout.")
+        if broke or not decoder.count or (not live and decoder.cut_short()):
+            raise ActrecError(f"{name} dropped the connection {where}. Check the server and the network.")
+
+
+class _Decoder:
+    """Yields the frames of each packet, of any stream. A damaged packet is skipped and the next frame says so."""
+
+    def __init__(self, container: InputContainer, stream: av.VideoStream, name: str, max_side: int, live: bool) -> None:
+        self.container, self.stream, self.name, self.max_side, self.live = container, stream, name, max_side, live
+        self.fps = _rate(stream)
+        self.count, self.seconds, self.longest_wait = 0, 0.0, 0.0
+        self._packets, self._end, self._broken_off, self._skipped = 0, 0.0, False, False
+        self._origin: float | None = None
+
+    def __iter__(self) -> Iterator[list[Frame]]:
+        asked = time.monotonic()
+        for packet in self.container.demux():
+            self.longest_wait = max(self.longest_wait, time.monotonic() - asked)
+            if packet.size:
+                self._broken_off = packet.is_corrupt
+                if packet.pts is not None:
+                    self._end = max(self._end, (packet.pts + (packet.duration or 0)) * float(packet.time_base))
+            yield self._decode(packet) if packet.stream is self.stream else []
+            asked = time.monotonic()
+
+    def cut_short(self) -> bool:
+        return self._broken_off or self._end < _promised_end(self.container, self.stream, self._packets)
+
+    def _decode(self, packet: av.Packet) -> list[Frame]:
+        self._packets += bool(packet.size)
+        try:
+            pictures: list = packet.decode()
+        except av.InvalidDataError:
+            self._skipped = self.count > 0  # a stream is usually joined between two key frames
+            return []
+        return [self._frame(picture) for picture in pictures]
+
+    def _frame(self, picture: av.VideoFrame) -> Frame:
+        if not self.count:
+            self._size = upright_size(picture, self.stream.sample_aspect_ratio)
+            check_resolution(Path(self.name), self._size)
+        self.seconds = self._time(picture)
+        damaged, self._skipped, self.count = self._skipped or picture.is_corrupt, False, self.count + 1
+        return Frame(self.seconds, self.fps, partial(to_rgb, picture, self.max_side, self._size), self.live, damaged)
+
+    def _time(self, picture: av.VideoFrame) -> float:
+        """Times always rise, though joined recordings start their clock again and bare streams have none."""
+        expected = self.seconds + 1 / self.fps if self.count else 0.0
+        unordered = self.container.format.name == "avi" and self.stream.codec_context.has_b_frames
+        if picture.pts is None or unordered:
+            return expected
+        if self._origin is None or picture.time - self._origin <= self.seconds:
+            self._origin = picture.time - expected
+        return picture.time - self._origin
+
+
+def _camera(device: int | str, name: str, max_side: int) -> Iterator[Frame]:
+    capture = cv2.VideoCapture(device)
+    try:
+        if not capture.isOpened():
+            raise ActrecError(f"{name} cannot be opened. Check that it is plugged in, allowed and not in use.")
+        fps, started = max(capture.get(cv2.CAP_PROP_FPS), 0) or 30.0, 0.0
+        for index in count():
+            works, bgr = capture.read()
+            if not works:
+                raise ActrecError(f"{name} stopped after {index} frames. Check its cable.")
+            started = started or time.monotonic()
+            yield Frame(time.monotonic() - started, fps, partial(_from_bgr, bgr, max_side), live=True)
+    finally:
+        capture.release()
+
+
+def _from_bgr(bgr: np.ndarray, max_side: int) -> np.ndarray:
+    return cv2.cvtColor(resize(bgr, shrink((bgr.shape[1], bgr.shape[0]), max_side)), cv2.COLOR_BGR2RGB)
