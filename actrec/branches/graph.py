@@ -18,6 +18,7 @@ class Graph(SkeletonBranch):
 
     widths: tuple[int, ...] = (32, 64, 64, 96)
     dropout: float = 0.2
+    statistics: float = 50.0
     lr: float = 0.015
 
     def make_net(self, shared: dict[str, Any]) -> GraphNet:

@@ -39,17 +39,17 @@ class SkeletonBranch(Branch):
     augment: Augment | None = field(default_factory=Augment)
     mirror: bool = True
     steps: int = 24
-    crop: float = 0.7
+    crop: float = 0.6
     views: int = 2
-    statistics: float = 50.0
+    statistics: float = 100.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.steps < 2 or self.views < 1 or not 0 < self.crop <= 1 or self.statistics < 0:
-            raise ActrecError(
-                f"A setting of {type(self).__name__} is out of range. Give at least 2 `steps` and 1 `views`, "
-                "a `crop` above 0 and up to 1, and `statistics` of 0 or more."
-            )
+        for name, least in {"steps": 2, "views": 1}.items():
+            if getattr(self, name) < least:
+                raise ActrecError(f"{name} is {getattr(self, name)}. Make it at least {least}.")
+        if not 0 < self.crop <= 1:
+            raise ActrecError(f"crop is {self.crop}. Give a share of the clip, above 0 and up to 1.")
 
     def extractor(self) -> Joints:
         return self.joints

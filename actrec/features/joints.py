@@ -118,9 +118,10 @@ def _place(world: np.ndarray, image: np.ndarray, body: Anatomy) -> np.ndarray:
     The camera is the scaled rotation that best projects the main person's 3D poses onto the 2D ones.
     """
     solid, flat = (points[0] - points[0].mean(1, keepdims=True) for points in (world, image))
-    u, spread, vt = np.linalg.svd(np.einsum("tjw,tji->wi", solid, flat), full_matrices=False)
+    projection = np.linalg.lstsq(solid.reshape(-1, 3), flat.reshape(-1, 2))[0]
+    u, spread, vt = np.linalg.svd(projection, full_matrices=False)
     if not spread.any():
         return world
     camera = u @ vt
-    zoom = spread.sum() / np.square(solid @ camera).sum()
+    zoom = np.linalg.norm(flat) / np.linalg.norm(solid @ camera)
     return world + (image / zoom - world @ camera) @ camera.T

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor, nn
@@ -22,7 +23,12 @@ class Cues:
     bones: Tensor  # unit vectors
     velocities: Tensor  # between steps
     speeds: Tensor  # logarithms, between the source's own frames
-    partner: Tensor  # the second person's places about the first one's hips, and speeds; else zeros
+    partner: Tensor  # the second person's places, distances from the first one's hips and speeds, or zeros
+
+    def from_any_side(self) -> Tensor:
+        """What stays the same when the camera circles the person: heights, reach and motion."""
+        heights = [self.places[1:2], self.places[1:2] + self.centre[1:2], self.bones[1:2], self.velocities[1:2]]
+        return torch.cat([*heights, norm(self.places[::2]), norm(self.velocities).sqrt(), self.speeds])
 
 
 def norm(vectors: Tensor) -> Tensor:
@@ -40,6 +46,11 @@ def mix(matrix: Tensor, values: Tensor) -> Tensor:
     return (matrix @ values.flatten(2)).unflatten(2, values.shape[2:])
 
 
+def standardiser(kind: type[nn.BatchNorm1d], size: int) -> nn.Module:
+    """Standardises a network's inputs, and clips them so that a lost joint does little harm."""
+    return nn.Sequential(kind(size, eps=1e-4, affine=False), nn.Hardtanh(-3, 3))
+
+
 class Body(nn.Module):
     """Works on (clips, steps, people, joints, channels), as `Joints` describes them."""
 
@@ -52,6 +63,10 @@ class Body(nn.Module):
     main: Tensor
     bones: Tensor
     pairs: Tensor
+    main_twins: Tensor
+    pair_twins: Tensor
+    minor: Tensor
+    minor_bones: Tensor
 
     def __init__(self, layout: Layout, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -60,8 +75,12 @@ class Body(nn.Module):
         self.register_buffer("upright", torch.eye(channels - 2))
         self.register_buffer("people", torch.ones(people))
         self.register_buffer("symmetric", torch.tensor(False))
-        each = torch.eye(len(body.main))
-        first, second = torch.triu_indices(len(each), len(each), 1)
+        each = np.eye(len(body.main), dtype=np.float32)
+        first, second = np.triu_indices(len(each), 1)
+        twins = np.array([body.main.index(body.mirror[joint]) for joint in body.main])
+        pair_of = np.zeros(each.shape, int)
+        pair_of[first, second] = pair_of[second, first] = range(len(first))
+        minor = np.setdiff1d(range(len(layout)), body.main)
         constants = {
             "twins": body.mirror,
             "signs": [-1.0] + [1.0] * (channels - 1),
@@ -69,6 +88,10 @@ class Body(nn.Module):
             "main": body.main,
             "bones": body.bones[list(body.main)],
             "pairs": each[first] - each[second],
+            "main_twins": twins,
+            "pair_twins": pair_of[twins[first], twins[second]],
+            "minor": minor,
+            "minor_bones": body.bones[minor],
         }
         for name, value in constants.items():
             self.register_buffer(name, torch.as_tensor(value), persistent=False)
@@ -86,6 +109,21 @@ class Body(nn.Module):
     def mirror(self, inputs: Tensor) -> Tensor:
         return inputs.index_select(-2, self.twins) * self.signs
 
+    def sort_joints(self, values: Tensor) -> Tensor:
+        """Swap the values of twin joints so that the larger comes first, at each step.
+
+        Trackers confuse left and right when a person turns, and this hides the confusion.
+        """
+        return self._sort(values, self.main_twins)
+
+    def sort_pairs(self, values: Tensor) -> Tensor:
+        return self._sort(values, self.pair_twins)
+
+    def _sort(self, values: Tensor, twins: Tensor) -> Tensor:
+        own = torch.arange(len(twins), device=twins.device)
+        other = values.index_select(1, torch.where(self.symmetric, twins, own))
+        return (values + other + (twins - own).sign()[:, None, None] * (values - other).abs()) / 2
+
     def cues(self, inputs: Tensor) -> Cues:
         first, *others = rearrange(inputs, "n t p j c -> p c j n t").contiguous()
         centre, main = mix(self.landmarks[:1], first[:-2]), first.index_select(1, self.main)
@@ -93,6 +131,13 @@ class Body(nn.Module):
         partner = main[:0]
         if others:
             second = others[0].index_select(1, self.main)
-            partner = torch.cat([second[:-2] - centre, second[-1:].sqrt()]) * (second[-2:-1] > 0)
+            offsets = second[:-2] - centre
+            partner = torch.cat([offsets, norm(offsets), second[-1:].sqrt()]) * (second[-2:-1] > 0)
         speeds = (main[-1:] + _STILL).log()
         return Cues(centre, main[:-2] - centre, bones / norm(bones), change(main[:-2]), speeds, partner)
+
+    def details(self, inputs: Tensor) -> Tensor:
+        """The bones and speeds of the first person's other joints, laid out as a cue is."""
+        first = rearrange(inputs[:, :, 0], "n t j c -> c j n t").contiguous()
+        bones = mix(self.minor_bones, first[:-2])
+        return torch.cat([bones / norm(bones), (first[-1:].index_select(1, self.minor) + _STILL).log()])

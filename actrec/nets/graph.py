@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from actrec.nets.body import mix, norm
+from actrec.nets.body import mix, norm, standardiser
 from actrec.nets.skeleton import SkeletonNet
 
 _TAPS = 5
@@ -71,7 +71,7 @@ class GraphNet(SkeletonNet):
         self.register_buffer("ends", self._from_ends(links), persistent=False)
         channels, joints, *_ = self.features(self.blank()).shape
         width, steps = self.widths[0], self.steps
-        self.standardise = Normalise(channels * joints, eps=1e-4, affine=False)
+        self.standardise = standardiser(Normalise, channels * joints)
         self.embed, self.normalise = MixChannels(channels, width), Normalise(width)
         self.which = nn.Parameter(0.3 * torch.randn(width, joints, 1, 1))
         self.when = nn.Parameter(0.5 * torch.randn(width, 1, 1, 1))
@@ -92,11 +92,8 @@ class GraphNet(SkeletonNet):
     def features(self, upright: Tensor) -> Tensor:
         cues = self.body.cues(upright)
         distances = norm(mix(self.ends, cues.places))[0].unflatten(0, (-1, len(self.body.main)))
-        level = [norm(cues.places[::2]), norm(cues.velocities[::2])]  # the same from every side
-        path = cues.centre.expand_as(cues.places)
-        return torch.cat(
-            [cues.places, cues.bones, cues.velocities, path, *level, cues.speeds, distances, cues.partner]
-        )
+        plain = [cues.places, cues.bones, cues.velocities, cues.centre.expand_as(cues.places)]
+        return torch.cat([*plain, distances, self.body.sort_joints(cues.from_any_side()), cues.partner])
 
     def logits(self, features: Tensor, mask: Tensor) -> Tensor:
         time = torch.linspace(-1, 1, self.steps, device=features.device)

@@ -10,7 +10,7 @@ from torch import Tensor, autocast
 from actrec.layouts import Layout
 from actrec.nets.base import Net
 from actrec.nets.body import Body
-from actrec.nets.statistics import Ridge, summarise
+from actrec.nets.statistics import Ridge, importance, measure, summarise
 
 Clips = tuple[Tensor, Tensor, Tensor]  # inputs, mask and targets
 SHARPNESS = 6.0  # turns a linear model's scores between 0 and 1 into roughly calibrated logits
@@ -33,7 +33,7 @@ class SkeletonNet(Net):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.body = Body(self.layout, self.shape)
-        self.ridge = Ridge([block.shape[1] for block in summarise(self.body, self.blank())], self.classes)
+        self.ridge = Ridge(importance(measure(self.body, self.blank())), self.classes)
         self.share: Tensor  # the ridge's, of the logits
         self.register_buffer("share", torch.tensor(0.0))
 
@@ -51,32 +51,33 @@ class SkeletonNet(Net):
     def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
         with autocast(inputs.device.type, enabled=False):
             sides = self.sides(inputs)
-            features = [self.features(side) for side in sides]
+            features = self.features(sides.flatten(0, 1))
             linear = SHARPNESS * (self.ridge(self._summary(sides)) - 0.5) if self.statistics else 0
-        logits = torch.stack([self.logits(side, mask).float() for side in features]).mean(0)
-        return (1 - self.share) * logits + self.share * linear
+        logits = self.logits(features, mask.repeat(len(sides), 1)).float()
+        return (1 - self.share) * logits.unflatten(0, sides.shape[:2]).mean(0) + self.share * linear
 
-    def sides(self, inputs: Tensor) -> list[Tensor]:
-        """The upright clips, and their mirror images where those have the same label."""
+    def sides(self, inputs: Tensor) -> Tensor:
+        """Stack the upright clips and, where those have the same label, their mirror images."""
         upright = self.body(inputs)
         if not self.mirror:
-            return [upright]
-        return [upright, torch.where(self.body.symmetric, self.body.mirror(upright), upright)]
+            return upright[None]
+        return torch.stack([upright, torch.where(self.body.symmetric, self.body.mirror(upright), upright)])
 
-    def _summary(self, sides: list[Tensor]) -> Tensor:
-        """The maximum is the same for either hand, and keeps the active hand apart from the idle one."""
-        return torch.stack([torch.cat(summarise(self.body, side), 1) for side in sides]).amax(0)
+    def _summary(self, sides: Tensor) -> Tensor:
+        """The maximum is the same for either hand, yet keeps the active hand apart from the idle one."""
+        return summarise(measure(self.body, sides.flatten(0, 1))).unflatten(0, sides.shape[:2]).amax(0)
 
     def calibrate(self, inputs: Tensor, targets: Tensor) -> None:
         self.body.calibrate(inputs)
         has_twins = self.body.anatomy.mirror != tuple(range(len(self.layout)))
+        self.body.symmetric.fill_(False)  # the test must see left and right as they are
         self.body.symmetric.fill_(self.mirror and has_twins and not self._has_sides(inputs, targets))
 
     def _has_sides(self, inputs: Tensor, targets: Tensor) -> bool:
         """Whether two classes are each other's mirror image, as waving the left and the right hand are."""
         parts = self.body(inputs).split(32)
-        plain = torch.cat([self._summary([part]) for part in parts])
-        mirrored = torch.cat([self._summary([self.body.mirror(part)]) for part in parts])
+        plain = torch.cat([self._summary(part[None]) for part in parts])
+        mirrored = torch.cat([self._summary(self.body.mirror(part)[None]) for part in parts])
         scores = copy.deepcopy(self.ridge).fit(plain, targets)(mirrored)
         taken_for = targets.float().T @ scores / targets.sum(0).clamp(min=1)[:, None]
         swapped = taken_for - taken_for.diagonal()[:, None] > 0.3
@@ -87,4 +88,4 @@ class SkeletonNet(Net):
             rows = [(self._summary(self.sides(inputs)), targets) for inputs, _, targets in batches]
             summaries, targets = map(torch.cat, zip(*rows, strict=True))
             self.ridge.fit(summaries, targets)
-            self.share.fill_(self.statistics / (self.statistics + len(targets) / self.classes))
+            self.share.fill_(1 / (1 + (len(targets) / self.classes / self.statistics) ** 2))

@@ -6,7 +6,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from actrec.nets.body import mix, norm
+from actrec.nets.body import change, mix, norm, standardiser
 from actrec.nets.skeleton import SkeletonNet
 
 
@@ -22,10 +22,8 @@ class SkeletonLSTM(SkeletonNet):
 
     def make_layers(self) -> None:
         size = self.features(self.blank()).shape[-1]
-        self.standardise = nn.BatchNorm1d(size, eps=1e-4, affine=False) if self.cues else nn.Identity()
-        self.expand = (
-            nn.Sequential(nn.Linear(size, self.expansion), nn.Tanh()) if self.expansion else nn.Identity()
-        )
+        self.standardise = standardiser(nn.BatchNorm1d, size) if self.cues else nn.Identity()
+        self.expand = nn.Sequential(nn.Linear(size, self.expansion), nn.Tanh()) if self.expansion else nn.Identity()
         self.lstm = nn.LSTM(self.expansion or size, self.hidden, self.layers, batch_first=True)
         self.drop = nn.Dropout(self.dropout)
         self.head = nn.Linear(self.hidden, self.classes)
@@ -41,9 +39,10 @@ class SkeletonLSTM(SkeletonNet):
             return (self.coordinates(upright[..., :-2]) * there).flatten(2)
         own = self.coordinates(upright[:, :, :1, :, :-2]).index_select(3, self.body.main)
         cues = self.body.cues(upright)
-        distances = norm(mix(self.body.pairs, cues.places))
-        parts = [cues.centre, cues.places[1:2], cues.bones, distances, cues.velocities, norm(cues.velocities)]
-        more = torch.cat([part.flatten(0, 1) for part in (*parts, cues.speeds, cues.partner)])
+        distances = self.body.sort_pairs(norm(mix(self.body.pairs, cues.places)))
+        path = torch.cat([cues.centre, norm(cues.centre[::2]), norm(change(cues.centre))])
+        parts = (path, distances, self.body.sort_joints(cues.from_any_side()), cues.partner)
+        more = torch.cat([part.flatten(0, 1) for part in parts])
         return torch.cat([own.flatten(2), rearrange(more, "f n t -> n t f")], -1)
 
     def states(self, features: Tensor) -> Tensor:

@@ -7,48 +7,78 @@ from torch import Tensor, nn
 from actrec.nets.body import Body, change, mix, norm
 
 _PENALTY = 0.2  # of the ridge, where a clip's features have unit length on average
-_CLAMP = 4.0  # standard deviations
+_CLAMP = 2.5  # standard deviations
+_COARSE = 10  # parts of a clip whose means give the extremes, so that one bad frame does not
 
 
-def summarise(body: Body, inputs: Tensor) -> list[Tensor]:
-    """Give (clips, features) for each kind of cue: its mean in each third, range, spread and unrest."""
+def measure(body: Body, inputs: Tensor) -> list[Tensor]:
+    """Give each kind of cue, as (channels, joints or pairs, clips, steps)."""
     cues = body.cues(inputs)
     between = mix(body.pairs, cues.places)
     distances = norm(between)
-    path = torch.cat([cues.centre, norm(change(cues.centre))])
-    steps = inputs.shape[1]
-    thirds = torch.eye(steps, device=inputs.device).repeat_interleave(3, 1).reshape(steps, 3, steps).mean(-1)
-    summaries = []
-    for cue in (path, cues.places, cues.speeds, distances, between / distances, cues.partner):
-        spread = (cue - cue.mean(-1, keepdim=True)).square().mean(-1).sqrt()
-        unrest = change(cue).abs().mean(-1)
-        values = [*(cue @ thirds).unbind(-1), cue.amin(-1), cue.amax(-1)]
-        values += [(spread + 0.01).log(), (unrest + 0.002).log()]
-        summaries.append(rearrange(values, "s c j n -> n (s c j)"))
-    return summaries
+    return [
+        torch.cat([cues.centre, norm(change(cues.centre))]),
+        cues.places,
+        cues.speeds,
+        torch.cat([cues.velocities[1:2], norm(cues.velocities).sqrt()]),
+        between / distances,
+        norm(between[::2]),
+        body.sort_pairs(distances),
+        body.sort_joints(cues.places[1:2] + cues.centre[1:2]),
+        body.details(inputs),
+        cues.partner,
+    ]
+
+
+def summarise(kinds: list[Tensor]) -> Tensor:
+    """Give (clips, features): each cue's mean in each third, its extremes and its slope's, and how it varies."""
+    series = torch.cat([kind.flatten(0, 1) for kind in kinds])
+    series = rearrange(series, "cue clip step -> step clip cue").contiguous()
+    thirds, coarse = _part_means(series, 3), _part_means(series, _COARSE)
+    slope = coarse[1:] - coarse[:-1]
+    spread = (series - series.mean(0)).square().mean(0).sqrt()
+    unrest = [(values.abs().mean(0) + 0.002).log() for values in (series[1:] - series[:-1], slope)]
+    extremes = [coarse.amin(0), coarse.amax(0), slope.amin(0), slope.amax(0)]
+    return torch.cat([*thirds.unbind(), *extremes, (spread + 0.01).log(), *unrest], 1)
+
+
+def importance(kinds: list[Tensor]) -> Tensor:
+    """Weigh the features of `summarise` so that a kind's variance goes as the root of its size.
+
+    Otherwise the many pairs of joints would drown the few cues of the hips' path.
+    """
+    sizes = torch.tensor([len(kind.flatten(0, 1)) for kind in kinds])
+    weights = (sizes**-0.25).repeat_interleave(sizes)
+    return weights.repeat(summarise(kinds).shape[1] // len(weights))
+
+
+def _part_means(series: Tensor, count: int) -> Tensor:
+    """Average `count` equal parts of the first axis; a step on a border is shared."""
+    steps = len(series)
+    pieces = torch.eye(steps, device=series.device)[..., None].expand(-1, -1, count)
+    means = pieces.reshape(steps, count, steps).mean(-1).T
+    return (means @ series.flatten(1)).unflatten(1, series.shape[1:])
 
 
 class Ridge(nn.Module):
-    """Least squares on targets of 0 and 1, over standardised features that come in blocks."""
+    """Least squares on targets of 0 and 1, over features that are standardised and then scaled."""
 
     mean: Tensor
     spread: Tensor
-    share: Tensor
+    scales: Tensor
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, blocks: list[int], classes: int) -> None:
+    def __init__(self, scales: Tensor, classes: int) -> None:
         super().__init__()
-        # A block weighs as the root of its size, so that the many pairs do not drown the few joints.
-        share = torch.cat([torch.full((size,), max(size, 1) ** -0.25) for size in blocks])
-        self.register_buffer("share", share, persistent=False)
-        self.register_buffer("mean", torch.zeros(len(share)))
-        self.register_buffer("spread", torch.ones(len(share)))
-        self.register_buffer("weight", torch.zeros(len(share), classes))
+        self.register_buffer("scales", scales, persistent=False)
+        self.register_buffer("mean", torch.zeros(len(scales)))
+        self.register_buffer("spread", torch.ones(len(scales)))
+        self.register_buffer("weight", torch.zeros(len(scales), classes))
         self.register_buffer("bias", torch.zeros(classes))
 
     def _standardise(self, features: Tensor) -> Tensor:
-        return ((features - self.mean) / self.spread).clamp_(-_CLAMP, _CLAMP).mul_(self.share)
+        return ((features - self.mean) / self.spread).clamp_(-_CLAMP, _CLAMP).mul_(self.scales)
 
     def forward(self, features: Tensor) -> Tensor:
         return self._standardise(features) @ self.weight + self.bias

@@ -127,6 +127,10 @@ def anatomy(layout: Layout) -> Anatomy:
         return (joint,)
 
     parents = tuple(map(parent, everything))
+    mirror = tuple(
+        index.get((_OPPOSITE[side], part), joint) if (side, part) in index else joint
+        for joint, (side, part) in enumerate(names)
+    )
     across = pair("hip") + pair("shoulder")
     head = one("head") or one("nose")
     main = head + tuple(joint for part in _MAIN_PARTS for joint in pair(part))
@@ -135,14 +139,12 @@ def anatomy(layout: Layout) -> Anatomy:
     if pair("foot") and not pair("ankle"):
         main += pair("foot")
     if len(main) < 6:
-        main = everything[:: -(-len(layout) // _MAX_MAIN)]
+        some = everything[:: -(-len(layout) // _MAX_MAIN)]
+        main = tuple(sorted({*some, *(mirror[joint] for joint in some)}))
     limbs = tuple(joint for part in ("elbow", "wrist", "knee", "ankle") for joint in pair(part))
     return Anatomy(
         parents=parents,
-        mirror=tuple(
-            index.get((_OPPOSITE[side], part), joint) if (side, part) in index else joint
-            for joint, (side, part) in enumerate(names)
-        ),
+        mirror=mirror,
         centre=hips or chest or everything,
         top=chest or one("neck") or head if hips else head if chest else (),
         spine=one("spine") or chest if hips else head if chest else (),

@@ -20,7 +20,7 @@ class Augment:
         build: The change in the length of each pair of bones, as a share.
     """
 
-    yaw: float = 1.2
+    yaw: float = 3.14
     tilt: float = 0.3
     stretch: float = 0.15
     build: float = 0.1
@@ -34,9 +34,7 @@ class Augment:
 
         yaw = self.yaw if body.top else self.tilt
         halves = (
-            draw(3)
-            * points.new_tensor([self.tilt, yaw, self.tilt / 2] if size == 3 else [0, 0, self.tilt / 2])
-            / 2
+            draw(3) * points.new_tensor([self.tilt, yaw, self.tilt / 2] if size == 3 else [0, 0, self.tilt / 2]) / 2
         )
         sines = halves.sin().diag_embed()
         pitch, turn, roll = from_quaternion(torch.cat([halves.cos()[..., None], sines], -1)).unbind(1)
