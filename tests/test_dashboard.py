@@ -31,7 +31,6 @@ def server(data, monkeypatch):
         for name in ("WANDB_BASE_URL", "https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"):
             monkeypatch.setenv(name, server.url)
         monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
-        monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "3")
         yield server
         server.shutdown()
 
@@ -139,7 +138,8 @@ def test_with_no_network_the_runs_are_offline_and_are_sent_later(data, server, t
 
 
 @pytest.mark.slow
-def test_losing_the_network_does_not_stop_training(data, server, tmp_path):
+def test_losing_the_network_does_not_stop_training(data, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "2")
     process = start(*tiny_args("folder", data, tmp_path / "run", *ARRAYS))
     while process.poll() is None and not any(tmp_path.glob("run/folds/*/*/metrics.csv")):
         time.sleep(0.02)

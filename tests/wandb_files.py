@@ -87,6 +87,12 @@ class Server(ThreadingHTTPServer):
             run |= {key: value for key, value in given.items() if value}
             bucket = {"id": run["name"], "name": run["name"], "sweepName": run.get("sweep"), "project": project}
             return {"upsertBucket": {"bucket": bucket}}
+        if "createRunFiles" in query:
+            files = [{"name": name, "uploadUrl": f"{self.url}/upload"} for name in given["files"]]
+            return {"createRunFiles": {"runID": given["run"], "uploadHeaders": [], "files": files}}
+        if "createArtifact(" in query:
+            artifact = {"id": "1", "state": "COMMITTED", "artifactSequence": {"latestArtifact": None}}
+            return {"createArtifact": {"artifact": artifact}}
         if "createAgent" in query:
             return {"createAgent": {"agent": {"id": "agent"}}}
         if "agentHeartbeat" in query:
@@ -97,7 +103,7 @@ class Server(ThreadingHTTPServer):
             return {"project": {"sweep": {"id": "1", "name": "sw", "config": self.sweep, "runs": {"edges": []}}}}
         if "viewer" in query:
             return {"viewer": {"id": "1", "entity": "me", "username": "me", "flags": "{}", "teams": {"edges": []}}}
-        return {}
+        return {"project": None, "serverInfo": {"features": []}}
 
     def handle_error(self, *_):
         """A client that gives up is part of the tests."""
@@ -116,6 +122,11 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps({"data": data}).encode())
+
+    def do_PUT(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.end_headers()
 
     def log_message(self, *_):
         pass

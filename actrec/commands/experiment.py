@@ -42,8 +42,8 @@ def _explain(run: Run, dashboard: Dashboard, args: Namespace) -> None:
     if args.no_report and not dashboard.takes_analysis:
         return
     chapter = Chapter.read(run, 0 if args.no_report else args.examples)
-    if dashboard.takes_analysis:
-        dashboard.publish_analysis(chapter, args.wandb_frames)
     if not args.no_report:
         write_report([chapter], run.root / REPORT)
         say(f"The report is in {run.root / REPORT}.")
+    if dashboard.takes_analysis:
+        dashboard.publish_analysis(chapter, args.wandb_frames)
