@@ -17,5 +17,10 @@ branches:
     model: {class_path: actrec.PCNN}
   graph:
     model: {class_path: actrec.Graph}
+  scene:  # the attention branch again, with a larger backbone on a few whole frames
+    model:
+      class_path: actrec.Attention
+      init_args: {backbone: vit_base_patch14_dinov2.lvd142m, size: 154, grid: 2, person_size: null, frames: 3, window: 3}
+    trainer: {max_epochs: 8}
 fusion:
   model: {class_path: actrec.Fusion}

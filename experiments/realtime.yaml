@@ -15,3 +15,4 @@ branches:
   deep_temporal: null
   pcnn: null
   graph: null
+  scene: null

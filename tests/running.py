@@ -28,13 +28,14 @@ def actrec_process(*args, env=None):
 
 
 def only(*branches):
-    every = ["attention", "pose", "appearance", "deep_temporal", "pcnn", "graph"]
+    every = ["attention", "pose", "appearance", "deep_temporal", "pcnn", "graph", "scene"]
     return [f"--branches.{name}=null" for name in every if name not in branches]
 
 
 def tiny_args(name, root, out, *overrides):
     backbone = [] if "--branches.attention=null" in overrides else TINY_BACKBONE
-    return ["experiment", name, "--data.root", root, "--out", out, *TINY, *backbone, *overrides]
+    scene = [] if name in ("demo", "fast", "realtime") else ["--branches.scene=null"]  # it repeats a branch's class
+    return ["experiment", name, "--data.root", root, "--out", out, *TINY, *backbone, *scene, *overrides]
 
 
 def experiment(name, root, out, *overrides):

@@ -15,7 +15,7 @@ from actrec.nets.attention import AttentionLSTM, attention_penalty
 from actrec.nets.classifier import Classifier
 from actrec.nets.sampling import Windows
 
-_PROBE_C = 3.0
+_PROBE_C = 1.0
 
 
 @dataclass(kw_only=True, eq=False)
@@ -42,8 +42,8 @@ class Attention(Branch):
 
     backbone: str = DINOV2
     pretrained: bool = True
-    size: int = 224
-    grid: int = 7
+    size: int = 140
+    grid: int = 5
     person_size: int | None = 112
     frames: int = 8
     fps: float | None = None
@@ -53,7 +53,7 @@ class Attention(Branch):
     dropout: float = 0.3
     content: bool = True
     penalty: float = 0.0
-    probe: float = 50.0
+    probe: float = 100.0
 
     def extractor(self) -> Cubes:
         person = Backbone(self.backbone, self.person_size, self.pretrained) if self.person_size else None

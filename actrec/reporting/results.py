@@ -8,10 +8,9 @@ import numpy as np
 
 from actrec.metrics import measure, metric_name
 from actrec.reporting.tables import percent, print_table
-from actrec.runs import Run
+from actrec.runs import RECEIPT, Run
 from actrec.scores import Scores
 from actrec.storage import read_json
-from actrec.training.fit import RECEIPT
 
 
 class Outcome:

@@ -40,6 +40,7 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
     trainer, model = config.pop("trainer", None) or {}, config.pop("model", None) or {}
     sections = {f"{kind}.{key}": value for kind in _KINDS for key, value in (config.pop(kind, None) or {}).items()}
     sections["fusion"] = config.pop("fusion", {"model": "actrec.Fusion"})
+    known = set(sections)
     sections = {key: value for key, value in sections.items() if value is not None}
 
     shared = [f"--model.{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in model.items()]
@@ -47,7 +48,7 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
     own: dict[str, list[str]] = {key: [] for key in sections}
     for key, value in pairs(overrides):
         section = next((each for each in own if f"{key}.".startswith(f"{each}.")), None)
-        if key == section and value == "null":
+        if key in known and value == "null":
             sections.pop(key, None)
         elif section:
             own[section].append(f"--{key.removeprefix(section + '.')}={value}")
