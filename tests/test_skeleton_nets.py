@@ -101,7 +101,7 @@ def lstm_by_hand(module, steps):
 
 def test_pose_follows_equations_13_to_17():
     net = built(Pose, (1, 13, 5), tanh_logits=True, **PLAIN).net.eval().requires_grad_(False)
-    inputs = torch.randn(1, 8, 1, 13, 5)
+    inputs = torch.rand(1, 8, 1, 13, 5)
     poses = inputs[0, :, 0, :, :3].numpy()
     poses = poses - poses.mean(1, keepdims=True)
     x1, x2 = (STANDING - STANDING.mean(0))[list(anatomy(PENN13).main)], poses[0, list(anatomy(PENN13).main)]
@@ -256,3 +256,8 @@ def test_fields_and_state_rebuild_the_network(kind):
 def test_settings_out_of_range_are_refused(setting):
     with pytest.raises(ActrecError, match=f"{next(iter(setting))} is"):
         Graph(**setting)
+
+
+@pytest.mark.parametrize(("statistics", "share"), [(0, 0), (6, 0.45), (3, 0.18)])
+def test_the_ridge_fades_as_clips_grow(statistics, share):
+    assert fitted(Graph, clips(each=6), statistics=statistics).net.share == pytest.approx(share)

@@ -20,7 +20,7 @@ class DeepTemporal(SkeletonBranch):
             standardised. Without them it sees the coordinates of all joints, as in the paper.
         hidden: The width of the LSTM.
         layers: The depth of the LSTM.
-        dropout: The share of the LSTM's inputs and outputs that training drops.
+        dropout: The share of the LSTM's outputs and, with `cues`, inputs that training drops.
         every_step: Take the loss at every step, and not at the last one alone.
         pad: Pad a clip that is shorter than `steps`, as the paper does, and do not repeat its frames.
         svm_c: The SVM's penalty on errors. None leaves the SVM out, and the last step decides.

@@ -30,9 +30,9 @@ class SkeletonBranch(Branch):
         steps: The number of equal parts of a clip, each of which gives one frame.
         crop: Training sees a random stretch of at least this share of a clip.
         views: The number of samplings of a clip that prediction averages.
-        statistics: A linear model on statistics of the whole clip stands beside the network, and counts
-            for more the fewer clips there are. With this many training clips a class, the two count
-            equally. 0 leaves the network alone.
+        statistics: A linear model on statistics of the whole clip stands beside the network. With n
+            training clips a class, it gives 0.9 / (1 + (n / statistics)²) of the logits, so it carries
+            a small dataset and fades on a large one. 0 leaves the network alone.
     """
 
     joints: Joints = field(default_factory=Joints)

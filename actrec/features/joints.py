@@ -90,7 +90,7 @@ def _fill(points: np.ndarray, seen: np.ndarray, body: Anatomy) -> np.ndarray:
             for track in person[:, joint].T:
                 track[:] = np.interp(time, time[when], track[when])
         for joint in np.flatnonzero(~known):
-            near = (body.mirror[joint],)
+            near: tuple[int, ...] = (body.mirror[joint],)
             for _ in body.parents:
                 if known[list(near)].any():
                     break

@@ -14,6 +14,7 @@ from actrec.nets.statistics import Ridge, importance, measure, summarise
 
 Clips = tuple[Tensor, Tensor, Tensor]  # inputs, mask and targets
 SHARPNESS = 6.0  # turns a linear model's scores between 0 and 1 into roughly calibrated logits
+_MOST_SHARE = 0.9  # of the logits that the ridge can take, however few the clips
 
 
 @dataclass(kw_only=True, eq=False)
@@ -28,7 +29,7 @@ class SkeletonNet(Net):
     shape: tuple[int, ...]  # of one frame: people, joints, channels
     steps: int
     mirror: bool = True
-    statistics: float = 0.0  # the clips a class at which the ridge counts as much as the network
+    statistics: float = 0.0  # the clips a class at which the ridge's share has halved; 0: no ridge
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -88,4 +89,4 @@ class SkeletonNet(Net):
             rows = [(self._summary(self.sides(inputs)), targets) for inputs, _, targets in batches]
             summaries, targets = map(torch.cat, zip(*rows, strict=True))
             self.ridge.fit(summaries, targets)
-            self.share.fill_(1 / (1 + (len(targets) / self.classes / self.statistics) ** 2))
+            self.share.fill_(_MOST_SHARE / (1 + (len(targets) / self.classes / self.statistics) ** 2))

@@ -26,6 +26,8 @@ class SkeletonLSTM(SkeletonNet):
         self.expand = nn.Sequential(nn.Linear(size, self.expansion), nn.Tanh()) if self.expansion else nn.Identity()
         self.lstm = nn.LSTM(self.expansion or size, self.hidden, self.layers, batch_first=True)
         self.drop = nn.Dropout(self.dropout)
+        # Bare coordinates have no redundancy: dropping one would move a joint.
+        self.drop_inputs = self.drop if self.cues or self.expansion else nn.Identity()
         self.head = nn.Linear(self.hidden, self.classes)
 
     def coordinates(self, points: Tensor) -> Tensor:
@@ -33,10 +35,9 @@ class SkeletonLSTM(SkeletonNet):
         raise NotImplementedError
 
     def features(self, upright: Tensor) -> Tensor:
-        present = upright[..., -2:-1].amax(-2, keepdim=True) > 0
         if not self.cues:
-            there = torch.cat([torch.ones_like(present[:, :, :1]), present[:, :, 1:]], 2)
-            return (self.coordinates(upright[..., :-2]) * there).flatten(2)
+            present = upright[..., -2:-1].amax((1, 3), keepdim=True) > 0
+            return (self.coordinates(upright[..., :-2]) * present).flatten(2)
         own = self.coordinates(upright[:, :, :1, :, :-2]).index_select(3, self.body.main)
         cues = self.body.cues(upright)
         distances = self.body.sort_pairs(norm(mix(self.body.pairs, cues.places)))
@@ -48,7 +49,7 @@ class SkeletonLSTM(SkeletonNet):
     def states(self, features: Tensor) -> Tensor:
         """The last layer's hidden states, (clips, steps, hidden)."""
         features = self.standardise(features.flatten(0, 1)).reshape_as(features)
-        return self.lstm(self.drop(self.expand(features)))[0]
+        return self.lstm(self.drop_inputs(self.expand(features)))[0]
 
 
 def last_step(values: Tensor, mask: Tensor) -> Tensor:
