@@ -7,7 +7,7 @@ INSTALLED := .venv/installed
 override DATA := $(value DATA)
 export DATA
 
-.PHONY: experiment install lint test test-slow
+.PHONY: benchmark experiment install lint test test-slow
 
 experiment: $(INSTALLED)
 	@$(BIN)/actrec experiment "$(NAME)" $${DATA:+--data.root "$$DATA"} $(value ARGS)
@@ -29,3 +29,8 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+benchmark: $(INSTALLED)
+	$(BIN)/python -m benchmarks.commands
+	@if [ -d "$$ACTREC_DATA/weizmann" ]; then $(BIN)/python -m benchmarks.realtime; \
+	else echo 'The real-time benchmarks need Weizmann under $$ACTREC_DATA.'; fi
