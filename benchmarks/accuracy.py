@@ -33,9 +33,7 @@ def main() -> None:
                     sys.exit(f"{out} exists, and its fits would be reused. Give another --out.")
                 command = [*ACTREC, "experiment", name, "--out", out, "--seed_everything", seed, *overrides]
                 spent = cost(command, os.environ | {"ACTREC_CACHE": args.cache or cache})
-                print(
-                    f"{name}, seed {seed}: {spent.cpu_seconds:.0f} CPU s, {spent.seconds:.0f} s, {spent.megabytes:.0f} MB"
-                )
+                print(f"{out.name}: {spent.cpu_seconds:.0f} CPU s, {spent.seconds:.0f} s, {spent.megabytes:.0f} MB")
                 runs.append(read_json(out / "results.json"))
         for key in ("scores", "scores_without_duplicates"):
             for stage in runs[0].get(key, ()):
