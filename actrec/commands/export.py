@@ -2,11 +2,11 @@ from argparse import Namespace
 
 from actrec.console import say
 from actrec.export.bundle import export
-from actrec.runs import Run
+from actrec.inference.recognizer import Recognizer
 
 
 def main(args: Namespace) -> int:
     folder = args.folder.expanduser()
-    export(Run.finished(args.run), folder, args.fold, args.estimate_joints)
+    export(Recognizer.load(args.run, args.fold, args.estimate_joints), folder)
     say(f"The export is in {folder}. Try it with: python {folder / 'predict.py'} CLIP")
     return 0

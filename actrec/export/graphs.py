@@ -5,9 +5,11 @@ import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import onnx
 import torch
 from torch import Tensor, nn
 
+from actrec.errors import ActrecError
 from actrec.features.backbone import Backbone
 from actrec.features.encoder import load_encoder
 from actrec.inference.ensemble import vote
@@ -21,19 +23,19 @@ class _OneClip(nn.Module):
     A sampler's choice is looked up by the clip's length, so the network's own input has a fixed shape.
     """
 
-    index: Tensor
-    mask: Tensor
+    picks: Tensor
+    masks: Tensor
 
     def __init__(self, classifier: Classifier, most_frames: int) -> None:
         super().__init__()
         self.net = classifier.net
         index, mask = classifier.sampler.pick(torch.arange(1, most_frames + 1), training=False)
-        self.register_buffer("index", index.contiguous(), persistent=False)
-        self.register_buffer("mask", mask.contiguous(), persistent=False)
+        self.register_buffer("picks", index.contiguous(), persistent=False)
+        self.register_buffer("masks", mask.contiguous(), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         row = torch.full((1,), features.shape[0] - 1)
-        index, mask = self.index[row][0], self.mask[row][0]
+        index, mask = self.picks[row][0], self.masks[row][0]
         real = mask.any(-1)
         logits = self.net(features[index], mask | ~real[:, None])
         return self.net.average(logits[None], real[None])[0]
@@ -51,7 +53,7 @@ class _Vote(nn.Module):
 def write_backbone(path: Path, backbone: Backbone) -> None:
     images = torch.zeros(2, backbone.size, backbone.size, 3, dtype=torch.uint8)
     encoder = load_encoder(backbone, torch.device("cpu"))
-    _trace(encoder, images, "images", ["maps", "summaries"], "crops").save(path)
+    _save(_trace(encoder, images, "images", ["maps", "summaries"], "crops"), path)
 
 
 def write_branch(folds: Mapping[Path, Classifier], shape: Sequence[int], most_frames: int) -> None:
@@ -60,13 +62,20 @@ def write_branch(folds: Mapping[Path, Classifier], shape: Sequence[int], most_fr
     program = _trace(next(iter(modules.values())), torch.zeros(2, *shape), "features", ["logits"], "frames")
     stored = program.model.graph.initializers
     for path, module in modules.items():
-        program.apply_weights({name: value for name, value in module.state_dict().items() if name in stored})
-        program.save(path)
+        weights = module.state_dict(prefix="0.")
+        program.apply_weights({name: value for name, value in weights.items() if name in stored})
+        _save(program, path)
 
 
 def write_fusion(path: Path, blends: Sequence[Blend]) -> None:
     logits = torch.zeros(len(blends), len(blends[0].branches), blends[0].classes)
-    _trace(_Vote(blends), logits, "logits", ["probabilities"], None).save(path)
+    _save(_trace(_Vote(blends), logits, "logits", ["probabilities"], None), path)
+
+
+def _save(program: torch.onnx.ONNXProgram, path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
+    program.save(path)
+    onnx.checker.check_model(path)
 
 
 def _trace(
@@ -74,17 +83,23 @@ def _trace(
 ) -> torch.onnx.ONNXProgram:
     """Optimising is left to the runtime: it would fold one fold's weights into the graph."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        program = torch.onnx.export(
-            module.eval(),
-            (example,),
-            input_names=[name],
-            output_names=outputs,
-            dynamic_shapes=({0: first_axis},) if first_axis else None,
-            dynamo=True,
-            optimize=False,
-            verbose=False,
-        )
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                nn.Sequential(module).eval(),  # names the weights "0.mean" and so on, apart from the operations
+                (example,),
+                input_names=[name],
+                output_names=outputs,
+                dynamic_shapes=({0: first_axis},) if first_axis else None,
+                dynamo=True,
+                optimize=False,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise ActrecError(
+            f"torch cannot write this network as ONNX ({cause}). Train with another backbone, or without the branch."
+        ) from error
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths

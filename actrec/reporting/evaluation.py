@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from actrec.errors import ActrecError
-from actrec.inference.ensemble import Ensemble
+from actrec.inference.recognizer import Recognizer
 from actrec.metrics import measure, metric_name
 from actrec.records import Labels, Recording
 from actrec.reporting.tables import percent, print_table
@@ -17,7 +17,7 @@ from actrec.training.history import Learnt, content_of, learnt_by_fold, match_cl
 
 
 def evaluate(run: Run, overrides: Sequence[str], fold: int | None = None) -> dict[str, Any]:
-    ensemble, by_fold, labels = Ensemble(run, fold), learnt_by_fold(run), run.labels
+    recognizer, by_fold, labels = Recognizer(run, fold), learnt_by_fold(run), run.labels
     learnt = Learnt(clip for each in by_fold for clip in each.clips) if fold is None else by_fold[fold]
     data = choose_data(run, overrides)
     corpus = gather(data)
@@ -28,7 +28,7 @@ def evaluate(run: Run, overrides: Sequence[str], fold: int | None = None) -> dic
             f"({', '.join(labels.names)}). Rename them, or learn them with `actrec experiment --init_from`."
         )
     corpus.notes.clear()  # they are about splits for training
-    scores = score_clips(run, ensemble, corpus, data.skip_unreadable)
+    scores = score_clips(recognizer, corpus, data.skip_unreadable)
 
     truth = {clip.id: {known[name] for name in clip.labels if name in known} for clip in corpus.recordings}
     named = [clip for clip in corpus.recordings if truth[clip.id] or not clip.labels]

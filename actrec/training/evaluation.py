@@ -10,9 +10,8 @@ from scipy.special import logit
 
 from actrec.console import progress
 from actrec.errors import ActrecError, BadFile
-from actrec.features.base import Extractor
 from actrec.features.extract import JointSource
-from actrec.inference.ensemble import Ensemble
+from actrec.inference.recognizer import Recognizer
 from actrec.runs import Run
 from actrec.scores import Scores
 from actrec.specs import from_spec
@@ -54,11 +53,10 @@ def _is_own(run: Run, stored: dict[str, object], root: str) -> bool:
         return False
 
 
-def score_clips(run: Run, ensemble: Ensemble, corpus: Corpus, skip_unreadable: bool) -> dict[str, Scores]:
+def score_clips(recognizer: Recognizer, corpus: Corpus, skip_unreadable: bool) -> dict[str, Scores]:
     """Each branch's scores and the fusion's. Clips that turn out to be unreadable leave the corpus."""
-    extractors: dict[str, Extractor] = {name: from_spec(run.manifest["branches"][name]) for name in ensemble.branches}
-    source: JointSource = from_spec(run.manifest["joints"])
-    if not source.estimator and source.layout and any(each.uses_joints for each in extractors.values()):
+    extractors, source = recognizer.extractors, recognizer.source
+    if recognizer.uses_joints and not source.estimator:
         _require_like_joints(corpus, source)
     elif corpus.recordings and not corpus.offered()["video"]:
         raise ActrecError("The data has only skeleton files, and this run learnt from videos. Give videos.")
@@ -67,12 +65,12 @@ def score_clips(run: Run, ensemble: Ensemble, corpus: Corpus, skip_unreadable: b
     found = extract_all(corpus, list(extractors.values()), source, device)
     corpus.require_readable(skip_unreadable)
 
-    ids, classes = tuple(recording.id for recording in corpus.recordings), run.labels.names
+    ids, classes = tuple(recording.id for recording in corpus.recordings), recognizer.labels.names
     logits = {stage: np.full((len(ids), len(classes)), np.nan, np.float32) for stage in [*extractors, "fusion"]}
     with progress() as bar:
         for row, clip in enumerate(bar.track(ids, description="Scoring")):
             paths = {name: found[each].paths.get(clip) for name, each in extractors.items()}
-            answer = ensemble({name: np.load(path) if path else np.empty(0) for name, path in paths.items()})
+            answer = recognizer.ensemble({name: np.load(path) if path else np.empty(0) for name, path in paths.items()})
             if answer.fused is not None:
                 for stage, probabilities in (answer.branches | {"fusion": answer.fused}).items():
                     logits[stage][row] = logit(probabilities)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from actrec.branches.base import Task
 from actrec.console import say
@@ -11,6 +11,7 @@ from actrec.errors import ActrecError
 from actrec.features.base import Extractor
 from actrec.features.extract import JointSource
 from actrec.nets.base import Net
+from actrec.nets.standardise import Standardise
 from actrec.nets.store import load_net
 from actrec.runs import MODEL, WEIGHTS, Run
 from actrec.specs import from_spec, to_spec
@@ -20,9 +21,6 @@ from actrec.training.history import content_of, learnt_by_fold, match_classes
 from actrec.training.splits import Splits
 from actrec.training.stage import Stage
 
-# Not carried over, but fitted to the new clips: the data's own axes, people and symmetry, and the linear
-# heads, which are solved after the gradient steps. Every other buffer stays with the weights that rely on it.
-_REFITTED = ("body.", "ridge.", "share", "svm.")
 _TIMING = ("frames", "fps", "max_frames")  # these change how many frames there are, not what a frame's features mean
 
 
@@ -151,7 +149,7 @@ class FineTune:
         if _shapes(old) != _shapes(new):
             raise self._misfit(f"its {branch} network has another size ({_difference(to_spec(old), to_spec(new))})")
         wider = _shapes(replace(old, classes=old.classes + 1))
-        weights = {name: value for name, value in old.state_dict().items() if name in wider}
+        weights = _carried(old)
         axes = {n: axis for n in weights for axis, size in enumerate(weights[n].shape) if size != wider[n][axis]}
         classes = self.source.labels.names
         return Start(weights, axes, classes, digest(file_digest(folder / WEIGHTS), classes))
@@ -162,8 +160,19 @@ class FineTune:
         )
 
 
+def _carried(net: Net) -> dict[str, Tensor]:
+    """The parameters, and the buffers that they rely on: the scaling of their inputs and the reference pose.
+
+    Other buffers are fitted to the new clips: the data's own axes, people and symmetry, and the linear heads.
+    """
+    scalers = Standardise | nn.BatchNorm1d | nn.BatchNorm2d
+    prefixes = tuple(f"{name}." for name, module in net.named_modules() if isinstance(module, scalers))
+    names = {*dict(net.named_parameters()), "reference"}
+    return {name: value for name, value in net.state_dict().items() if name in names or name.startswith(prefixes)}
+
+
 def _shapes(net: Net) -> dict[str, tuple[int, ...]]:
-    return {name: tuple(value.shape) for name, value in net.state_dict().items() if not name.startswith(_REFITTED)}
+    return {name: tuple(value.shape) for name, value in _carried(net).items()}
 
 
 def _difference(there: Any, here: Any, ignored: tuple[str, ...] = (), name: str = "class") -> str:
