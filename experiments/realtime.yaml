@@ -5,14 +5,14 @@ data:
 branches:
   attention:
     model:
-      init_args: {size: 84, grid: 3, fps: 3.3, frames: 16, window: 4}
+      init_args:
+        {backbone: mobilenetv3_large_100.ra_in1k, size: 160, grid: 3, person_size: 160, fps: 3.3, frames: 16, window: 4}
   pose:
     model:
       init_args: {steps: 16, crop: 0.4}  # a window often holds only a part of an action
-  appearance:
+  appearance:  # the attention branch's backbone and frames, so the person's crop is encoded once
     model:
-      init_args: {fps: 3.3, frames: 16}  # the attention branch's frames, so the person's crop is encoded once
+      init_args: {backbone: mobilenetv3_large_100.ra_in1k, size: 160, fps: 3.3, frames: 16}
   deep_temporal: null
   pcnn: null
   graph: null
-  scene: null

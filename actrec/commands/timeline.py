@@ -53,7 +53,8 @@ def main(args: Namespace) -> int:
             _finish(timeline, output, movie)
             raise
         _finish(timeline, output, movie)
-    say(f"{'Interrupted' if signals else f'{source.name} ended'} after {output.summary()}")
+    ending = "closed the stream" if output.last and output.last.live else "ended"
+    say(f"{'Interrupted' if signals else f'{source.name} {ending}'} after {output.summary()}")
     return 128 + signals[0] if signals else 0
 
 
@@ -79,7 +80,8 @@ class _Output:
     def __init__(self, args: Namespace) -> None:
         self.args = args
         self.segments: list[Segment] = []
-        self.frames, self.damaged, self.last = 0, 0, None  # type: int, int, Frame | None
+        self.frames = self.damaged = 0
+        self.last: Frame | None = None
         self.status = Live("", console=messages, transient=True, redirect_stdout=False, redirect_stderr=False)
 
     def add(self, segments: Sequence[Segment]) -> None:

@@ -11,6 +11,8 @@ from actrec.storage import read_json
 
 BACKGROUND = "background"  # a class of this name, in any case, is never given as a label
 _UNVALIDATED = 0.5
+_KEPT = 0.95  # of the right labels of validation clips
+_HIGHEST = 0.8  # easy validation clips all score near 1, which new footage would never reach
 _PERSON_SHARE = 0.95  # of validation clips that must show a person, for an action to need one
 
 
@@ -52,22 +54,21 @@ def candidates(probabilities: np.ndarray, labels: Labels) -> np.ndarray:
     return actions(labels) & (leads | labels.multilabel)
 
 
-def choose_threshold(probabilities: np.ndarray, targets: np.ndarray, labels: Labels) -> float:
-    """The threshold with the best F1 over the actions. A label on a background clip counts as a false one.
+def leading(probabilities: np.ndarray, labels: Labels) -> dict[str, float]:
+    return {labels.names[i]: float(probabilities[i]) for i in np.flatnonzero(candidates(probabilities, labels))}
 
-    It lies midway between the last score kept and the next one, or chance.
+
+def choose_threshold(probabilities: np.ndarray, targets: np.ndarray, labels: Labels) -> float:
+    """The higher of two thresholds on (clips, classes) probabilities.
+
+    One has the best F1, where a label on a background clip is a false one. Without such clips nothing speaks
+    for unknown actions, so the other is as high as can be while nearly all right labels are kept.
     """
     offered = candidates(probabilities, labels)
     order = np.argsort(-probabilities[offered], kind="stable")
-    scores, right = probabilities[offered][order], targets[offered][order]
+    scores, right = probabilities[offered][order], targets[offered][order] > 0
     if not right.any():
         return _UNVALIDATED
-    f1 = right.cumsum() / (np.arange(1, len(right) + 1) + targets[:, actions(labels)].sum())
-    following = np.append(scores[1:], min(scores[-1], 1 / len(labels.names)))
-    best = f1.argmax()
-    return float(scores[best] + following[best]) / 2
-
-
-def accept(probabilities: np.ndarray, labels: Labels, threshold: float) -> dict[str, float]:
-    kept = candidates(probabilities, labels) & (probabilities >= threshold)
-    return {labels.names[index]: float(probabilities[index]) for index in np.flatnonzero(kept)}
+    best = (right.cumsum() / (np.arange(1, len(right) + 1) + targets[:, actions(labels)].sum())).argmax()
+    separating = scores[best : best + 2].mean()
+    return float(min(max(separating, np.quantile(scores[right], 1 - _KEPT)), _HIGHEST))

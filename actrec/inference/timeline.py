@@ -16,7 +16,7 @@ from actrec.inference.explain import attention_branch, attention_maps
 from actrec.inference.people import Estimated, FindPeople, People, Recorded, assemble
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.segments import Segment
-from actrec.inference.threshold import Validation, accept, choose_threshold
+from actrec.inference.threshold import Validation, choose_threshold
 from actrec.inference.windows import Reading, Rules, Subject, Tick
 from actrec.pose.tracking import check_frame, check_people
 from actrec.readers.pixels import Size, resize, shrink
@@ -25,7 +25,8 @@ from actrec.records import Skeleton
 
 WINDOWS = 0.2, 30.0  # the shortest and the longest, in seconds
 _MOST_POSES = 12.0  # a second, so that the cost does not grow where the training clips were short
-_HOPS, _SHORTEST_HOP = 6, 0.25  # windows that overlap, and seconds
+_SHARE = 0.75  # of a typical training clip: a window that long also fits inside the shorter actions
+_HOPS, _SHORTEST_HOP = 5, 0.25  # windows that overlap, and seconds
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Timeline:
         recognizer: A loaded run.
         people: Label each person, and follow this many at most. None: one label for the scene.
         fps: The frame rate of what is pushed.
-        window: The seconds that the model sees at once. None: the length of a typical training clip.
+        window: The seconds that the model sees at once. None: three quarters of a typical training clip.
         threshold: The least probability of a label. None: the one that does best on the run's validation clips.
         recorded: A skeleton file to take the joints from, in place of the estimator.
         explain: Work out the attention of each tick, for drawing.
@@ -74,14 +75,13 @@ class Timeline:
         _check(people, fps, window, threshold)
         self.recognizer, self.people, self.fps, self.explain = recognizer, people, fps, explain
         typical = float(np.clip(recognizer.run.manifest["clip_seconds"], *WINDOWS))
-        self.window = window or typical
+        self.window = window or _SHARE * typical
         validation = Validation.of(recognizer)
         if threshold is None:
             threshold = choose_threshold(validation.probabilities, validation.targets, recognizer.labels)
         self.threshold = threshold
         hop = min(max(self.window / _HOPS, _SHORTEST_HOP), self.window / 2)
         needs_person = validation.needs_person or people is not None
-        labelling = partial(accept, labels=recognizer.labels, threshold=threshold)
 
         estimator = recognizer.source.estimator
         self._slots: list[int | None] = [None] * (estimator.people if estimator else 2 if recorded else 1)
@@ -95,7 +95,10 @@ class Timeline:
         rate = max([SKELETON_FPS if recorded else poses if self._find else 0, *rates.values()])
         self._ticking = Metronome(rate, 0.001)
         self._shooting = {name: Metronome(each, 0.5 / rate) for name, each in rates.items()}
-        self._rules = Rules(self.window - 0.25 / rate, hop - 0.25 / rate, needs_person, self._classify, labelling)
+        slack = 0.25 / rate  # so that rounding never costs a whole tick
+        self._rules = Rules(
+            self.window - slack, hop - slack, needs_person, self._classify, recognizer.labels, threshold
+        )
         self._flows = any(look.flow for each in self._videos.values() for look in each.looks)
 
         self.ticks: dict[int | None, Tick] = {}  # each subject's newest

@@ -16,7 +16,8 @@ import numpy as np
 
 from actrec.inference.explain import Attention
 from actrec.inference.segments import Segment, Segmenter
-from actrec.records import Skeleton
+from actrec.inference.threshold import leading
+from actrec.records import Labels, Skeleton
 
 _LOST = 0.7  # seconds without the person that end a stretch
 _SHORTEST_STRETCH = 0.5  # seconds
@@ -52,14 +53,15 @@ class Rules:
     hop: float
     needs_person: bool
     classify: Callable[[Sequence[Tick]], np.ndarray | None]
-    accept: Callable[[np.ndarray], dict[str, float]]
+    labels: Labels
+    threshold: float
 
 
 class Subject:
     """No window reaches across a break: the person leaving, or leaping to another place as at a cut."""
 
     def __init__(self, rules: Rules, person: int | None) -> None:
-        self.rules, self.segmenter = rules, Segmenter(person)
+        self.rules, self.segmenter = rules, Segmenter(person, rules.threshold)
         self.reading: Reading | None = None
         self._ticks: deque[Tick] = deque()
         self._seen: Tick | None = None  # the last tick with the person
@@ -100,14 +102,17 @@ class Subject:
 
     def _vote(self, ticks: list[Tick]) -> None:
         self._read, probabilities = ticks[-1].seconds, self.rules.classify(ticks)
-        self.reading = Reading(self._read, {} if probabilities is None else self.rules.accept(probabilities))
+        labels = {} if probabilities is None else leading(probabilities, self.rules.labels)
+        self.reading = Reading(self._read, {name: p for name, p in labels.items() if p >= self.rules.threshold})
         if probabilities is not None:
             for tick, weight in zip(ticks, np.hanning(len(ticks) + 2)[1:-1] * len(ticks), strict=True):
                 tick.votes, tick.weight = tick.votes + weight * probabilities, tick.weight + weight
 
     def _settle(self, tick: Tick) -> list[Segment]:
-        tick.labels = self.rules.accept(np.asarray(tick.votes) / tick.weight) if tick.weight else {}
-        return self.segmenter.add(tick.start, tick.labels)
+        labels = leading(np.asarray(tick.votes) / tick.weight, self.rules.labels) if tick.weight else {}
+        closed = self.segmenter.add(tick.start, labels)
+        tick.labels = {name: score for name, score in labels.items() if self.segmenter.holds(name)}
+        return closed
 
 
 def _breaks(before: Tick, now: Tick) -> bool:

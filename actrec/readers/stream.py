@@ -118,7 +118,7 @@ def _stream(url: str, name: str, max_side: int, timeout: float) -> Iterator[Fram
     with container:
         if not container.streams.video or container.streams.video[0].codec_context is None:
             raise ActrecError(f"{name} sends no video that can be decoded. Check the address.")
-        live = container.duration is None and (container.size <= 0 or container.format.name == "hls")
+        live = container.duration is None and (not container.size or container.format.name == "hls")
         decoder = _Decoder(container, container.streams.video[0], name, max_side, live)
         heard, broke = time.monotonic(), False
         try:
