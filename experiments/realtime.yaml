@@ -16,3 +16,4 @@ branches:
   deep_temporal: null
   pcnn: null
   graph: null
+  scene: null
