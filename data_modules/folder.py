@@ -66,9 +66,7 @@ class Folder(ActionData):
             recordings = _group_by_file(recordings, clips.splits if folds else {}, notes)
         several = next((clip for clip in recordings if len(clip.labels) > 1), None)
         if several:
-            notes.append(
-                f"The task is multi-label: {several.id} has the labels {' + '.join(several.labels)}."
-            )
+            notes.append(f"The task is multi-label: {several.id} has the labels {' + '.join(several.labels)}.")
         return Listing(
             recordings=recordings,
             labels=Labels(tuple(sorted(set(spelling.values()))), multilabel=several is not None),
@@ -161,15 +159,13 @@ def _group_folds(recordings: list[Recording]) -> list[Fold]:
         raise ActrecError(f"leave_one_group_out needs groups, and {some(ungrouped)} have none. {remedy}.")
     folds = leave_one_group_out(recordings)
     if len(folds) < 2:
-        raise ActrecError(
-            f"leave_one_group_out needs two groups, and every clip is in {folds[0].name}. {remedy}."
-        )
+        raise ActrecError(f"leave_one_group_out needs two groups, and every clip is in {folds[0].name}. {remedy}.")
     return folds
 
 
 def _given_fold(recordings: list[Recording], splits: dict[str, str], notes: list[str]) -> list[Fold] | None:
     given = set(splits.values())
-    if given <= {"train"}:
+    if len(given) < 2:  # one side alone, such as a test set to evaluate on, is no split
         return None
     if "train" not in given:
         raise ActrecError(f"The data has {' and '.join(sorted(given))} clips but none in train. Add some.")
@@ -207,9 +203,7 @@ def _named_layout(layout: list[str] | str | None) -> Layout | None:
     try:
         return joint_names(layout.split(",") if isinstance(layout, str) else layout)
     except ValueError as error:
-        raise ActrecError(
-            f"In --data.layout, {error}. Name each joint once, in the order of the array."
-        ) from error
+        raise ActrecError(f"In --data.layout, {error}. Name each joint once, in the order of the array.") from error
 
 
 def _layout_of(recordings: list[Recording], layout: Layout | None) -> Layout | None:

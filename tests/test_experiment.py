@@ -244,3 +244,9 @@ def test_the_demo_shows_what_fusion_is_for(tmp_path):
     assert set(scores) == ALL | {"fusion"}
     assert min(scores.values()) > 0.5  # chance is 1 in 8
     assert scores["fusion"] == max(scores.values()) > scores["pose"]
+
+
+def test_kept_fits_bring_no_stale_validation_scores(tmp_path):
+    data = write_arrays(tmp_path / "data")
+    experiment("folder", data, tmp_path / "run", *ARRAYS)
+    assert experiment("folder", data, tmp_path / "run", *ARRAYS, *QUICK)["validation"] == {"pose": None, "fusion": None}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from actrec.errors import ActrecError
+from actrec.inference.evaluation import choose_data, score_clips
 from actrec.inference.recognizer import Recognizer
 from actrec.metrics import measure, metric_name
 from actrec.records import Labels, Recording
@@ -12,7 +13,6 @@ from actrec.reporting.tables import percent, print_table
 from actrec.runs import Run
 from actrec.scores import Scores
 from actrec.training.corpus import gather
-from actrec.training.evaluation import choose_data, score_clips
 from actrec.training.history import Learnt, content_of, learnt_by_fold, match_classes
 
 

@@ -169,6 +169,8 @@ def _check(name: str, branches: dict[str, Stage], fusions: dict[str, Stage]) -> 
         if not stage.settings.get("model"):
             raise ActrecError(f"{stage.key} has no model. Give it one, such as `model: {{class_path: actrec.Pose}}`.")
     for stage in branches.values():
+        if stage.settings["trainer"]["num_nodes"] > 1:
+            raise ActrecError(f"{stage.key}: several nodes are not supported. Use --trainer.devices on one machine.")
         stage.build(logger=False)[0].extractor()
     for stage in fusions.values():
         if unknown := set(stage.build(logger=False, accelerator="cpu")[0].branches or ()) - set(branches):

@@ -1,7 +1,7 @@
 """The experiment driver: check, extract, split, fit, fuse."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -80,11 +80,10 @@ def prepare(experiment: Experiment, run: Run) -> Prepared:
     return Prepared(experiment, run, splits, fits, pending)
 
 
-def train(prepared: Prepared, finished: Callable[[Fit], None] = lambda fit: None) -> None:
+def train(prepared: Prepared) -> None:
     run, experiment = prepared.run, prepared.experiment
     with progress() as bar:
-        for fit in bar.track(_fit_all(experiment, prepared.pending), len(prepared.pending), description="Training"):
-            finished(fit)
+        list(bar.track(_fit_all(experiment, prepared.pending), len(prepared.pending), description="Training"))
     collect_validation(run, prepared.fits)
     for fold in range(len(prepared.splits.folds)):
         for name in run.manifest["fusions"]:

@@ -27,6 +27,7 @@ from actrec.storage import read_json, write_json
 from actrec.training.clips import Clips
 from actrec.training.data import ActionData
 from actrec.training.fine_tune import Start
+from actrec.training.heartbeat import Heartbeat
 from actrec.training.stage import Stage
 from actrec.training.throughput import Throughput
 
@@ -83,7 +84,7 @@ def _train(fit: Fit) -> None:
     started, cpu_started = time.perf_counter(), time.process_time()
     seed_everything(fit.seed, verbose=False)
     branch, trainer = fit.stage.build(**_trainer_settings(fit))
-    trainer.callbacks.append(Throughput())  # type: ignore[attr-defined]
+    trainer.callbacks += [Throughput(), Heartbeat(f"{fit.branch}, fold {fit.fold}, {fit.title}")]  # type: ignore[attr-defined]
     branch.build(fit.task)
     if fit.start:
         branch.start = fit.start.weights_for(branch.classifier.net, fit.task.labels.names)
@@ -97,7 +98,7 @@ def _train(fit: Fit) -> None:
         return
     if not all(value.isfinite().all() for value in branch.state_dict().values()):
         raise ActrecError(f"{fit.stage.key} diverged. Lower --{fit.stage.key}.model.lr.")
-    for split, clips in (("val", fit.data.val), ("test", fit.test)):
+    for split, clips in (("held_out", fit.data.val), ("test", fit.test)):
         if clips is not None:
             _score(branch, trainer, fit.data, clips if trained else None).save(fit.folder / f"{split}.npz")
     if trained and fit.test is not None:

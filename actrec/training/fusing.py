@@ -19,7 +19,7 @@ def collect_validation(run: Run, fits: Sequence[Fit]) -> None:
     """Put each branch's validation scores, from all its rounds, beside its test scores."""
     for final in (fit for fit in fits if fit.title == "final"):
         rounds = [fit for fit in fits if (fit.fold, fit.branch) == (final.fold, final.branch)]
-        scores = Scores.join([Scores.load(fit.folder / "val.npz") for fit in rounds])
+        scores = Scores.join([Scores.load(fit.folder / "held_out.npz") for fit in rounds])
         scores.select(sorted(set(scores.ids))).save(run.stage(final.fold, final.branch) / "val.npz")
 
 

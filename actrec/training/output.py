@@ -29,7 +29,7 @@ def prepare_output(run: Run, fits: Sequence[Fit]) -> list[Fit]:
         _copy_unchanged(fits, aside, run.root.absolute())
     done = {fit.folder for fit in fits if fit.is_done_in(fit.folder)}
     for folder in run.root.absolute().glob("folds/*/*"):
-        if folder not in done:
+        if folder.is_dir() and folder not in done:
             shutil.rmtree(folder)
     if done:
         say(f"{len(done)} of {len(fits)} fits are unchanged, and are kept.")
