@@ -7,4 +7,4 @@ run_cap: 20
 parameters:
   model.lr: {distribution: log_uniform_values, min: 0.0003, max: 0.01}
   model.weight_decay: {values: [0.01, 0.05, 0.2]}
-  branches.pose.trainer.max_epochs: {values: [15, 30, 60]}
+  branches.pose.model.label_smoothing: {values: [0.0, 0.1, 0.2]}

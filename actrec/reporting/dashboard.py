@@ -10,7 +10,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -63,11 +63,12 @@ class Dashboard:
         self.followed: list[Fit] = []
         self.sent: Counter[Path] = Counter()  # rows, by the fit's folder
         self.sizes: Counter[Path] = Counter()
+        self.failed = False
         self.stop = threading.Event()
         self.follower = threading.Thread(target=self._follow, daemon=True)
 
     def __enter__(self) -> Self:
-        with _harmless():
+        with self._harmless():
             if wandb.setup().settings.mode != "disabled":
                 self._open()
         self.follower.start()
@@ -76,7 +77,7 @@ class Dashboard:
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._drain()
         runs, folder = set(self.runs.values()), self.run.root / "wandb"
-        with _harmless(), ThreadPoolExecutor(max(len(runs), 1)) as pool:  # a lost network is waited for once
+        with self._harmless(), ThreadPoolExecutor(max(len(runs), 1)) as pool:  # a lost network is waited for once
             offline = any(run.offline for run in runs)
             try:
                 list(pool.map(lambda run: run.finish(int(error is not None)), runs))
@@ -84,12 +85,13 @@ class Dashboard:
                 say(f"W&B has not taken everything. Send the rest with `wandb sync --include-online {folder}`.")
             if offline:
                 say(f"The W&B runs are offline. To see them there, log in and run `wandb sync {folder}`.")
-        wandb.teardown()
+        with self._harmless(), suppress(SystemExit):  # it exits if W&B's service has crashed
+            wandb.teardown()
 
     def publish_scores(self, results: dict[str, Any]) -> None:
         self._drain()
         metric = results["metric"]
-        with _harmless():
+        with self._harmless():
             for stage, run in self.runs.items():
                 prefix = self._prefix(stage)
                 for name, curves in read_curves(self.run, stage).items():
@@ -110,7 +112,7 @@ class Dashboard:
 
     def publish_analysis(self, chapter: Chapter, frames: bool) -> None:
         analysis, sheets = chapter.analysis, chapter.sheets
-        with _harmless():
+        with self._harmless():
             tables = {name: sheet for name, sheet in sheets.items() if name != "confusion"}
             logged: dict[str, Any] = {f"tables/{name}": _table(sheet) for name, sheet in tables.items()}
             logged["tables/clips"] = _table(clip_sheet(analysis))
@@ -122,21 +124,45 @@ class Dashboard:
                 logged["examples"] = [wandb.Image(str(each.strip), caption=analysis.ids[each.row]) for each in strips]
             self.runs[analysis.main].log(logged)
 
+    @contextmanager
+    def _harmless(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the experiment matters more than its dashboard
+            if not self.failed:
+                say(f"W&B failed, and the experiment goes on: {error!r}")
+            self.failed = True
+
     def _open(self) -> None:
         self.group, resumed = self._identify()
-        self.online = wandb.setup().settings.mode != "offline" and wandb.login(prompt=False, verify=False)
         self.followed = self.prepared.pending if resumed else self.prepared.fits
+        if wandb.setup().settings.mode != "offline" and wandb.login(prompt=False, verify=False):
+            try:
+                self.runs = self._start_all("online")
+                return
+            except wandb.Error as error:
+                say(f"W&B cannot be reached, so its runs are kept offline: {error}")
+                wandb.teardown()  # its service still holds the runs' ids
+        self.runs = self._start_all("offline")
+
+    def _start_all(self, mode: str) -> dict[str, wandb.Run]:
         experiment, manifest = self.prepared.experiment, self.run.manifest
         stages = [*manifest["branches"], *manifest["fusions"]]
+        defaults = {name: value for name, value in _DEFAULTS.items() if f"WANDB_{name.upper()}" not in os.environ}
+        settings = _SETTINGS | defaults | {"mode": mode, "root_dir": str(self.run.root)}
         if self.trial:
-            self.runs = dict.fromkeys(stages, self._start(experiment.settings, {"run_job_type": "trial"}))
-            return
-        for stage in stages:
-            kind = "branch" if stage in experiment.branches else "fusion"
-            config = experiment.settings | (experiment.branches | experiment.fusions)[stage].settings
-            config["data"] = experiment.settings["data"]
-            identity = {"run_id": digest(self.group, stage)[:12], "run_name": stage, "run_group": self.group}
-            self.runs[stage] = self._start(config, identity | {"run_job_type": kind})
+            return dict.fromkeys(stages, wandb.init(job_type="trial", config=experiment.settings, settings=settings))
+        return {
+            stage: wandb.init(
+                id=digest(self.group, stage)[:12],
+                name=stage,
+                group=self.group,
+                job_type="branch" if stage in experiment.branches else "fusion",
+                config=(experiment.branches | experiment.fusions)[stage].settings | experiment.settings,
+                settings=settings,
+            )
+            for stage in stages
+        }
 
     def _identify(self) -> tuple[str, bool]:
         """The group, and whether an interrupted attempt at the same fits began it."""
@@ -146,19 +172,6 @@ class Dashboard:
             return earlier["group"], True
         write_json(file, {"plan": plan, "group": (group := f"{experiment.name}-{uuid.uuid4().hex[:8]}")})
         return group, False
-
-    def _start(self, config: dict[str, Any], identity: dict[str, str]) -> wandb.Run:
-        defaults = {name: value for name, value in _DEFAULTS.items() if f"WANDB_{name.upper()}" not in os.environ}
-        settings = _SETTINGS | defaults | identity
-        if self.online:
-            try:
-                return wandb.init(dir=self.run.root, config=config, settings=settings)
-            except wandb.Error as error:
-                say(f"W&B cannot be reached, so its runs are kept offline: {error}")
-                self.online = False
-                if not self.runs:
-                    wandb.teardown()  # the service would keep the id, and go on trying
-        return wandb.init(dir=self.run.root, config=config, settings=settings, mode="offline")
 
     def _prefix(self, stage: str) -> str:
         return f"{stage}/" if self.trial else ""
@@ -175,7 +188,7 @@ class Dashboard:
 
     def _relay(self) -> None:
         """A fit's file is read only if it has grown."""
-        with _harmless():
+        with self._harmless():
             for fit in self.followed:
                 if fit.branch not in self.runs or self.sizes[fit.folder] == (size := _size(fit.folder / METRICS)):
                     continue
@@ -188,19 +201,12 @@ class Dashboard:
                     run.log({f"{prefix}/{name}": value for name, value in row.items()})
 
 
-@contextmanager
-def _harmless() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the experiment matters more than its dashboard
-        say(f"W&B failed, and the experiment goes on: {error}")
-
-
 def _size(path: Path) -> int:
     return path.stat().st_size if path.is_file() else 0
 
 
 def _table(sheet: Sheet) -> wandb.Table:
+    wandb.Table.MAX_ROWS = wandb.Table.MAX_ARTIFACT_ROWS  # or it would keep only 10,000 clips
     return wandb.Table(list(sheet.header), [list(row) for row in sheet.rows])
 
 

@@ -65,7 +65,7 @@ def _axes(width: float, height: float, left: float = 0.5) -> Axes:
 @_svg
 def scores(names: Sequence[str], bars: Sequence[tuple[Analysis, str]]) -> Axes:
     """A dot for each (run, stage), on the line of its interval."""
-    axes = _axes(4.2, 0.6 + 0.34 * len(bars), left=0.3 + 0.07 * min(max(map(len, names)), _LONGEST_NAME))
+    axes = _axes(4.2, 0.6 + 0.29 * len(bars), left=0.3 + 0.07 * min(max(map(len, names)), _LONGEST_NAME))
     for row, (analysis, stage) in enumerate(bars):
         colour = _ORANGE if stage in analysis.run.manifest["fusions"] else _BLUE
         if interval := analysis.intervals[stage]:

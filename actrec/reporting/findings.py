@@ -49,7 +49,8 @@ def _scores(analysis: Analysis) -> Sheet:
         "coverage": results["coverage"],
         "weight": analysis.weights,
     }
-    columns = {results["metric"]: results["scores"]} | {title: each for title, each in shares.items() if each}
+    known = {title: each for title, each in shares.items() if each and set(each.values()) != {None}}
+    columns = {results["metric"]: results["scores"]} | known
     rows = [
         [stage, *(points(each.get(stage)) for each in columns.values()), results["seconds"].get(stage)]
         for stage in analysis.stages

@@ -4,10 +4,8 @@ from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile
 
-import numpy as np
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -15,7 +13,7 @@ from actrec.errors import BadFile
 from actrec.reporting import figures
 from actrec.reporting.analysis import Analysis
 from actrec.reporting.comparison import comparison_sheets, run_titles, same_test
-from actrec.reporting.curves import read_curves
+from actrec.reporting.curves import Curve, read_curves
 from actrec.reporting.examples import Example, make_examples
 from actrec.reporting.findings import clip_sheet, run_sheets
 from actrec.reporting.results import caveats
@@ -73,15 +71,17 @@ def _environment() -> Environment:
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.globals |= {"figures": figures, "caveats": caveats, "read_curves": read_curves, "zip": zip}
+    environment.globals |= {"figures": figures, "caveats": caveats, "learning_curves": _learning_curves, "zip": zip}
     environment.filters |= {"points": points, "number": _number, "duration": _duration, "data_url": _data_url}
     return environment
 
 
-def _number(value: Any) -> str:
-    if value is None or (isinstance(value, float) and np.isnan(value)):
-        return "–"
-    return f"{value:,}".replace("-", "−")
+def _learning_curves(run: Run) -> dict[str, dict[str, list[Curve]]]:
+    return {name: curves for name in run.manifest["branches"] if "train/loss" in (curves := read_curves(run, name))}
+
+
+def _number(value: float | None) -> str:
+    return "–" if value is None else f"{value:,}".replace("-", "−")
 
 
 def _duration(seconds: float) -> str:

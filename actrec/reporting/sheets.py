@@ -24,7 +24,7 @@ class Sheet:
     rows: Sequence[Sequence[Cell]]
 
     def is_text(self, column: int) -> bool:
-        return any(isinstance(row[column], str) for row in self.rows)
+        return not any(isinstance(row[column], int | float) for row in self.rows)
 
     def save_csv(self, path: Path) -> None:
         with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to read UTF-8
