@@ -29,7 +29,6 @@ class Pose(SkeletonBranch):
     layers: int = 2
     dropout: float = 0.3
     tanh_logits: bool = False
-    steps: int = 32
     lr: float = 4e-3
 
     def make_net(self, shared: dict[str, Any]) -> PoseLSTM:

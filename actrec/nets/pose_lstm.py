@@ -21,6 +21,11 @@ class PoseLSTM(SkeletonLSTM):
         self.reference: Tensor
         self.register_buffer("reference", torch.zeros(len(self.body.main), self.shape[-1] - 2))
         self.make_layers()
+        # Only the last step is read, so the cells start out slow to overwrite and slow to forget.
+        for layer in range(self.layers):
+            input_gate, forget_gate, *_ = getattr(self.lstm, f"bias_hh_l{layer}").detach().chunk(4)
+            input_gate -= 1
+            forget_gate += 2
 
     def _first_poses(self, points: Tensor) -> Tensor:
         return points[:, 0, 0].index_select(1, self.body.main)
