@@ -7,6 +7,5 @@ branches:
     model:
       class_path: actrec.Attention
       init_args: {backbone: vit_small_patch16_224.augreg_in21k, size: 224, grid: 2, person_size: null, frames: 3, window: 3}
-    trainer: {max_epochs: 8}
 fusion:
   model: {class_path: actrec.Fusion}

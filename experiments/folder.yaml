@@ -4,12 +4,10 @@ data: {class_path: data_modules.Folder}
 branches:
   attention:
     model: {class_path: actrec.Attention}
-    trainer: {max_epochs: 8}
   pose:
     model: {class_path: actrec.Pose}
   appearance:
     model: {class_path: actrec.Appearance}
-    trainer: {max_epochs: 8}
   deep_temporal:
     model: {class_path: actrec.DeepTemporal}
     trainer: {gradient_clip_val: 1.0}
@@ -21,6 +19,5 @@ branches:
     model:
       class_path: actrec.Attention
       init_args: {backbone: vit_base_patch14_dinov2.lvd142m, size: 154, grid: 2, person_size: null, frames: 3, window: 3}
-    trainer: {max_epochs: 8}
 fusion:
   model: {class_path: actrec.Fusion}

@@ -66,6 +66,10 @@ class Branch(LightningModule):
     def make_classifier(self, task: Task) -> Classifier:
         raise NotImplementedError
 
+    def epochs(self, clips: int) -> int:
+        """How long to train unless `trainer.max_epochs` says. On few clips, more epochs only memorise them."""
+        return min(max(clips // 100, 6), 20)
+
     def build(self, task: Task) -> None:
         self.task = task
         self.start: dict[str, Tensor] = {}  # weights to fine-tune, with the buffers that they were trained with

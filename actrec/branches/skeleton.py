@@ -54,6 +54,9 @@ class SkeletonBranch(Branch):
     def extractor(self) -> Joints:
         return self.joints
 
+    def epochs(self, clips: int) -> int:
+        return min(max(clips // 35, 6), 30)
+
     def make_net(self, shared: dict[str, Any]) -> SkeletonNet:
         """Make the network, given the fields of `SkeletonNet`."""
         raise NotImplementedError

@@ -86,6 +86,8 @@ def _train(fit: Fit) -> None:
     branch, trainer = fit.stage.build(**_trainer_settings(fit))
     trainer.callbacks += [Throughput(), Heartbeat(f"{fit.branch}, fold {fit.fold}, {fit.title}")]  # type: ignore[attr-defined]
     branch.build(fit.task)
+    if trainer.max_epochs is None and trainer.max_steps < 0:
+        trainer.fit_loop.max_epochs = branch.epochs(len(fit.data.train))
     if fit.start:
         branch.start = fit.start.weights_for(branch.classifier.net, fit.task.labels.names)
     trained = len(fit.data.train) > 0  # with no person in any training clip, it abstains on everything

@@ -68,8 +68,7 @@ def _parse(stage: Stage) -> _StageCLI:
             parser_kwargs={"exit_on_error": False, "allow_abbrev": False},
             trainer_defaults={
                 "devices": 1,
-                "max_epochs": 30,
-                "check_val_every_n_epoch": 5,
+                "check_val_every_n_epoch": 2,
                 "num_sanity_val_steps": 0,
                 "enable_checkpointing": False,
                 "enable_progress_bar": False,
