@@ -75,7 +75,11 @@ def transport_chunks(frames: Iterable[np.ndarray], fps: int) -> list[bytes]:
 
 @contextmanager
 def serving(
-    chunks: Sequence[bytes], fps: float | None = None, stall: bool = False, length: int | None = None
+    chunks: Sequence[bytes],
+    fps: float | None = None,
+    stall: bool = False,
+    length: int | None = None,
+    orderly: bool = False,
 ) -> Iterator[tuple[str, list[float]]]:
     """Yield a URL, and a list that receives the time at which each chunk is due to be sent.
 
@@ -84,6 +88,7 @@ def serving(
         fps: Chunks a second. None: all at once.
         stall: Stay silent after the last chunk, and do not hang up.
         length: The bytes that the header promises. None: a live stream, of no known length.
+        orderly: Mark the end of a live stream before hanging up.
     """
     sent: list[float] = []
     done = threading.Event()
@@ -93,13 +98,15 @@ def serving(
             self.send_response(200)
             if length is not None:
                 self.send_header("Content-Length", str(length))
+            if orderly:
+                self.send_header("Transfer-Encoding", "chunked")
             self.end_headers()
             started = time.monotonic()
             with suppress(ConnectionError):
-                for index, chunk in enumerate(chunks):
+                for index, chunk in enumerate([*chunks, b""] if orderly else chunks):
                     sent.append(started + (index / fps if fps else 0))
                     done.wait(sent[-1] - time.monotonic())
-                    self.wfile.write(chunk)
+                    self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk) if orderly else chunk)
             if stall:
                 done.wait()
 

@@ -172,7 +172,7 @@ def speed(bench: Bench) -> None:
 def lag(bench: Bench) -> None:
     """From the server sending a window's last frame to the window's label, on a 720p stream at 30 fps."""
     chunks, recognizer, lags, used = transport_chunks(bench.in_720p(30), 30), Recognizer.load(bench.run), {}, 0
-    with serving(chunks, 30) as (url, sent):
+    with serving(chunks, 30, orderly=True) as (url, sent):
         timeline = Timeline(recognizer)
         for moment in Watch(recognizer, Source.parse(url)).moments(timeline):
             timeline.take(moment)
@@ -185,12 +185,12 @@ def lag(bench: Bench) -> None:
 
 
 def memory(bench: Bench) -> None:
-    """Peak memory on the same clips, looped to 6 and to 60 minutes."""
+    """Peak memory with one fold, on clips looped to 6 and to 60 minutes. Below 25 fps they play in slow motion."""
     frames, _ = join(bench.clips(bench.people[-1]), FPS)
-    once = write_video(bench.scratch / "once.mp4", frames[:: max(round(FPS / bench.memory_fps), 1)], bench.memory_fps)
+    once = write_video(bench.scratch / "once.mp4", frames, bench.memory_fps)
     peaks = []
     for minutes in (6, 60):
-        _, cpu, peak = measured(bench.run, loop(once, bench.scratch / f"{minutes}.mp4", 60 * minutes))
+        _, cpu, peak = measured(bench.run, loop(once, bench.scratch / f"{minutes}.mp4", 60 * minutes), "--fold=0")
         peaks.append(peak)
         print(f"{minutes} minutes at {bench.memory_fps} fps: {peak:.0f} MB, {cpu:.0f} CPU s")
     print(f"growth: {peaks[1] / peaks[0] - 1:+.1%}")

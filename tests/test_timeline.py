@@ -10,6 +10,7 @@ import time
 import tracemalloc
 from itertools import islice
 
+import cv2
 import numpy as np
 import pytest
 
@@ -177,6 +178,12 @@ def test_the_threshold_uses_only_the_folds_own_validation_clips(trained):
     np.testing.assert_allclose(Validation.of(recognizer).probabilities.argmax(1), saved.logits.argmax(1))
 
 
+def test_a_run_without_validation_has_a_plain_threshold(of_arrays, tmp_path, capsys):
+    experiment("folder", of_arrays[1], tmp_path / "run", *ARRAYS, "--data.val_rounds=0")
+    assert actrec("timeline", tmp_path / "run", of_arrays[1] / "nod/p0.npy") == 0
+    assert "threshold 0.50" in capsys.readouterr().err
+
+
 def test_background_clips_raise_the_threshold():
     labels = Labels(("walk", "run", "Background"))
     top = np.array([0.9, 0.85, 0.8, 0.7, 0.65, 0.6, 0.5])
@@ -252,7 +259,8 @@ def test_a_camera_gives_live_rgb_until_it_stops():
     [
         ({"stall": True}, 1, "stalled after"),
         ({"length": 10**7}, 1, "dropped the connection after"),
-        ({}, 0, "closed the stream after 2.0 s"),
+        ({}, 1, "dropped the connection after"),
+        ({"orderly": True}, 0, "closed the stream after 2.0 s"),
     ],
 )
 def test_a_stream_that_fails_says_so_and_keeps_its_segments(trained, chunks, capsys, server, status, message):
@@ -263,6 +271,24 @@ def test_a_stream_that_fails_says_so_and_keeps_its_segments(trained, chunks, cap
     assert message in printed.err
     assert "secret" not in printed.err
     assert [json.loads(line) for line in printed.out.splitlines()]
+
+
+def test_a_stream_that_ends_inside_a_frame_was_dropped(chunks):
+    cut = [*chunks[:20], chunks[20][: len(chunks[20]) // 2]]
+    with (
+        serving(cut, orderly=True) as (url, _),
+        pytest.raises(ActrecError, match=r"dropped the connection after 1\.0 s"),
+    ):
+        list(Source.parse(url).frames(960))
+
+
+def test_a_motion_jpeg_stream_is_timed_by_the_clock():
+    jpeg = cv2.imencode(".jpg", np.random.default_rng(0).integers(0, 255, (96, 96, 3), np.uint8))[1].tobytes()
+    part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(jpeg), jpeg)
+    with serving([part] * 20, fps=10, orderly=True) as (url, _):
+        frames = list(Source.parse(url).frames(960))
+    assert len(frames) == 20
+    assert frames[-1].seconds == pytest.approx(frames[-1].arrived - frames[0].arrived, abs=0.2)
 
 
 def test_a_server_that_sends_nothing_is_given_up_on():

@@ -124,12 +124,10 @@ def _stream(url: str, name: str, max_side: int, timeout: float) -> Iterator[Fram
         try:
             for frames in decoder:
                 for frame in frames:
-                    if live:  # a burst is played out, as it would all be dropped if it came at once
-                        early = started + frame.seconds / _CATCH_UP - time.monotonic()
-                        started -= early if early > _JUMP else 0
-                        time.sleep(early if 0 < early <= _JUMP else 0)
+                    if live:
+                        started = _wait_for(frame, started, in_bursts=container.format.name == "hls")
                     yield frame
-                    heard = time.monotonic()
+                    heard, broke = time.monotonic(), frame.damaged  # a last frame that is not whole was cut off
                 if time.monotonic() - heard >= timeout:  # the sound may go on without the picture
                     break
         except av.FFmpegError:
@@ -139,6 +137,15 @@ def _stream(url: str, name: str, max_side: int, timeout: float) -> Iterator[Fram
             raise ActrecError(f"{name} stalled {where}: nothing came for {timeout:g} s. Check it, or raise --timeout.")
         if broke or not decoder.count or (not live and decoder.cut_short()):
             raise ActrecError(f"{name} dropped the connection {where}. Check the server and the network.")
+
+
+def _wait_for(frame: Frame, started: float, in_bursts: bool) -> float:
+    """Hold a frame until a player would show it, as a burst would otherwise be dropped. Give the clock's new start."""
+    early = started + frame.seconds / _CATCH_UP - time.monotonic()
+    if early > _JUMP or (early < 0 and in_bursts):
+        return started - early
+    time.sleep(max(early, 0))
+    return started
 
 
 class _Decoder:
@@ -185,6 +192,9 @@ class _Decoder:
     def _time(self, picture: av.VideoFrame) -> float:
         """Times always rise, though joined recordings start their clock again and bare streams have none."""
         expected = self.seconds + 1 / self.fps if self.count else 0.0
+        if self.live and "jpeg" in self.container.format.name:  # FFmpeg stamps these at 25 fps, whatever their rate
+            self._origin = self._origin or time.monotonic()
+            return time.monotonic() - self._origin
         unordered = self.container.format.name == "avi" and self.stream.codec_context.has_b_frames
         if picture.pts is None or unordered:
             return expected
