@@ -44,6 +44,7 @@ def test_without_a_login_each_stage_has_an_offline_run(data, tmp_path, capsys):
         "--data.layout=coco17",
         *only("pose", "graph"),
         "--trainer.max_epochs=5",
+        "--trainer.check_val_every_n_epoch=5",
         "--branches.pose.model.lr=0.01",
     ]
     assert actrec(*with_report(data, tmp_path / "run", *options, r"--data.group_pattern=p(\d)")) == 0

@@ -116,8 +116,8 @@ class Dashboard:
             tables = {name: sheet for name, sheet in sheets.items() if name != "confusion"}
             logged: dict[str, Any] = {f"tables/{name}": _table(sheet) for name, sheet in tables.items()}
             logged["tables/clips"] = _table(clip_sheet(analysis))
-            scores = Sheet(sheets["scores"].header[:2], [row[:2] for row in sheets["scores"].rows])
-            logged["charts/branches"] = wandb.plot.bar(_table(scores), *scores.header, title="Test scores, %")
+            stage, metric, *_ = sheets["scores"].header
+            logged["charts/branches"] = wandb.plot.bar(_table(sheets["scores"]), stage, metric, title="Test scores, %")
             logged["charts/confusion"] = _confusion(sheets["confusion"])
             strips = [each for each in chapter.examples if frames and each.strip]
             if strips:

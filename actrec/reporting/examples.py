@@ -10,6 +10,7 @@ from PIL import Image
 from actrec.errors import ActrecError
 from actrec.inference.explain import frame_strip
 from actrec.inference.recognizer import Recognizer
+from actrec.readers.pixels import resize
 from actrec.records import Recording
 from actrec.reporting.analysis import Analysis
 from actrec.storage import atomic, digest
@@ -64,6 +65,6 @@ def _save(frames: list[np.ndarray], path: Path) -> None:
     """Side by side."""
     height, width = frames[0].shape[:2]
     size = round(width * _HEIGHT / height), _HEIGHT
-    strip = np.hstack([Image.fromarray(frame).resize(size, Image.Resampling.LANCZOS) for frame in frames])
+    strip = np.hstack([resize(frame, size) for frame in frames])
     with atomic(path) as scratch:
-        Image.fromarray(strip).save(scratch, quality=85)
+        Image.fromarray(strip).save(scratch, quality=85, subsampling=0)

@@ -101,6 +101,7 @@ def learning(losses: list[Curve], validation: list[Curve]) -> Axes:
     left.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     left.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     left.grid(False)
+    left.set_zorder(1)  # above the other axes' grid
     right.set(ylim=(0, 100), yticks=[0, 25, 50, 75, 100] if validation else [])
     return left
 
