@@ -12,7 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +23,8 @@ import numpy as np
 import torch
 
 from actrec import Recognizer, Timeline, read_frames
-from actrec.inference.segments import Segment
+from actrec.inference.segments import Segment, Segmenter
+from actrec.inference.threshold import leading
 from actrec.inference.watch import Watch
 from actrec.readers.stream import Source
 from actrec.readers.video import Video
@@ -61,7 +63,7 @@ class Bench:
 
 
 def train(data: Path, out: Path) -> Path:
-    options = ["--data.root", data, "--data.group_pattern", "^([a-z]+)_", "--out", out, "--no-report"]
+    options = ["--data.root", data, "--data.group_pattern", "^([a-z]+)_", "--out", out, "--no-report", "--workers=1"]
     subprocess.run([*ACTREC, "experiment", "realtime", *options], check=True, stdout=sys.stderr)
     return out
 
@@ -73,9 +75,19 @@ def stranger(run: Path, person: str) -> Recognizer:
     return Recognizer.load(run, next(k for k, fold in enumerate(clips["folds"]) if ids & set(fold["test"])))
 
 
-def segments_of(recognizer: Recognizer, frames: np.ndarray, people: int | None = None) -> list[Segment]:
-    timeline = Timeline(recognizer, fps=FPS, people=people)
-    return [segment for rgb in frames for segment in timeline.push(rgb)] + timeline.finish()
+def segments_of(recognizer: Recognizer, frames: np.ndarray) -> dict[str, list[Segment]]:
+    """The timeline's own segments, and those that other thresholds would make of the same probabilities."""
+    timeline, found, ticks = Timeline(recognizer, fps=FPS), [], {}
+    for rgb in frames:
+        found += timeline.push(rgb)
+        ticks[timeline.ticks[None]] = None
+    results = {"default": found + timeline.finish()}
+    steps = [(t.start, leading(t.votes / t.weight, recognizer.labels) if t.weight else {}) for t in ticks]
+    for threshold in (0.5, 0.7, 0.8, 0.9):
+        segmenter = Segmenter(None, threshold)
+        closed = [each for step in [*steps, (len(frames) / FPS, {})] for each in segmenter.add(*step)]
+        results[f"threshold {threshold}"] = closed + segmenter.expire(np.inf)
+    return results
 
 
 def overlaps(found: Sequence[Segment], truth: Truth) -> np.ndarray:
@@ -89,19 +101,22 @@ def overlaps(found: Sequence[Segment], truth: Truth) -> np.ndarray:
 
 
 def segments(bench: Bench) -> None:
-    """Each person's ten clips end to end."""
-    totals = np.zeros(2)
+    """Each person's ten clips end to end: the time labelled right, and the clips that one segment covers most of."""
+    right, seconds = Counter(), 0.0
     for person in bench.people:
         frames, truth = join(bench.clips(person), FPS)
         found = segments_of(stranger(bench.run, person), frames)
-        shared = overlaps(found, truth)
-        recovered = sum(
-            row.max(initial=0) > (end - start) / 2 for row, (start, end, _) in zip(shared, truth, strict=True)
-        )
-        totals += shared.sum(), truth[-1][1]
-        share = shared.sum() / truth[-1][1]
-        print(f"{person}: {share:.1%} of the time right; {recovered} of {len(truth)} clips in {len(found)} segments")
-    print(f"all: {totals[0] / totals[1]:.1%} of {totals[1]:.0f} s right")
+        times = {name: overlaps(each, truth).sum() for name, each in found.items()}
+        longest = overlaps(found["default"], truth).max(1, initial=0)
+        recovered = (longest > [(end - start) / 2 for start, end, _ in truth]).sum()
+        right.update(times)
+        seconds += truth[-1][1]
+        print(f"{person}: {shares(times, truth[-1][1])}; {recovered} clips in {len(found['default'])} segments")
+    print(f"all: {shares(right, seconds)}")
+
+
+def shares(times: Mapping[str, float], seconds: float) -> str:
+    return ", ".join(f"{name} {part / seconds:.1%}" for name, part in times.items()) + f" of {seconds:.0f} s"
 
 
 def people(bench: Bench) -> None:
@@ -128,23 +143,25 @@ def people(bench: Bench) -> None:
 
 
 def alarms(bench: Bench) -> None:
-    """Train without every third action. Each clip then goes through a timeline of its own."""
-    classes = sorted(folder.name for folder in bench.data.iterdir() if folder.is_dir())
-    unknown = classes[::3]
-    known = shutil.copytree(bench.data, bench.scratch / "known", ignore=lambda _, names: set(names) & set(unknown))
-    run = train(known, bench.scratch / "known_run")
-    totals = {name: np.zeros(2) for name in ["known", *unknown]}
+    """Train on half of the people, without every third action. The others' clips go through a timeline one by one."""
+    unknown = sorted(folder.name for folder in bench.data.iterdir() if folder.is_dir())[::3]
+    tested = bench.people[len(bench.people) // 2 :]
     for person in bench.people:
-        recognizer = stranger(run, person)
-        for clip in bench.clips(person):
-            frames, label = read_frames(clip), clip.parent.name
-            found = [each for each in segments_of(recognizer, frames) if label in unknown or each.label == label]
-            totals[label if label in unknown else "known"] += sum(s.end - s.start for s in found), len(frames) / FPS
-    totals["all unknown"] = sum(totals[name] for name in unknown)
-    for name, (labelled, seconds) in totals.items():
-        print(
-            f"{name}: {labelled / seconds:.1%} of {seconds:.0f} s labelled {'right' if name == 'known' else 'falsely'}"
-        )
+        for clip in (clip for clip in bench.clips(person) if clip.parent.name not in unknown):
+            folder = bench.scratch / "known" / ("test" if person in tested else "train") / clip.parent.name
+            folder.mkdir(parents=True, exist_ok=True)
+            shutil.copy(clip, folder)
+    recognizer = Recognizer.load(train(bench.scratch / "known", bench.scratch / "known_run"))
+    labelled, seconds = defaultdict(Counter), Counter()
+    for clip in (clip for person in tested for clip in bench.clips(person)):
+        frames, label = read_frames(clip), clip.parent.name
+        kind = f"{', '.join(unknown)} labelled falsely" if label in unknown else "the others labelled right"
+        seconds[kind] += len(frames) / FPS
+        for name, found in segments_of(recognizer, frames).items():
+            labelled[kind][name] += sum(s.end - s.start for s in found if label in unknown or s.label == label)
+    print(f"default threshold: {Timeline(recognizer).threshold:.2f}")
+    for kind, times in labelled.items():
+        print(f"{kind}: {shares(times, seconds[kind])}")
 
 
 def measured(*args: object) -> tuple[float, float, float]:

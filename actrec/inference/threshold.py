@@ -12,7 +12,8 @@ from actrec.storage import read_json
 BACKGROUND = "background"  # a class of this name, in any case, is never given as a label
 _UNVALIDATED = 0.5
 _KEPT = 0.95  # of the right labels of validation clips
-_HIGHEST = 0.8  # easy validation clips all score near 1, which new footage would never reach
+# A window scores lower than the whole clips of validation, so only background clips may ask for much.
+_HIGHEST, _HIGHEST_FOR_BACKGROUND = 0.7, 0.9
 _PERSON_SHARE = 0.95  # of validation clips that must show a person, for an action to need one
 
 
@@ -70,5 +71,6 @@ def choose_threshold(probabilities: np.ndarray, targets: np.ndarray, labels: Lab
     if not right.any():
         return _UNVALIDATED
     best = (right.cumsum() / (np.arange(1, len(right) + 1) + targets[:, actions(labels)].sum())).argmax()
-    separating = scores[best : best + 2].mean()
-    return float(min(max(separating, np.quantile(scores[right], 1 - _KEPT)), _HIGHEST))
+    separating = scores[best : best + 2].mean() if best + 1 < len(scores) else 0
+    highest = _HIGHEST_FOR_BACKGROUND if targets[:, ~actions(labels)].any() else _HIGHEST
+    return float(max(min(separating, highest), min(np.quantile(scores[right], 1 - _KEPT), _HIGHEST)))
