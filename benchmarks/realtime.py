@@ -16,6 +16,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle, islice
 from pathlib import Path
 
 import cv2
@@ -204,6 +205,7 @@ def lag(bench: Bench) -> None:
 def memory(bench: Bench) -> None:
     """Peak memory with one fold, on clips looped to 6 and to 60 minutes. Below 25 fps they play in slow motion."""
     frames, _ = join(bench.clips(bench.people[-1]), FPS)
+    frames = islice(cycle(frames), 360 * bench.memory_fps)
     once = write_video(bench.scratch / "once.mp4", frames, bench.memory_fps)
     peaks = []
     for minutes in (6, 60):
