@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
+
 from actrec.branches.skeleton import SkeletonBranch
 from actrec.nets.graph import GraphNet
 
@@ -13,13 +15,20 @@ class Graph(SkeletonBranch):
 
     Args:
         widths: The channels of each block. Every other block, from the first, halves the steps.
+        convolution: The channels of a convolution over time that runs beside the graph. 0 leaves it out.
         dropout: The share of the pooled features that training drops.
     """
 
     widths: tuple[int, ...] = (32, 64, 64, 96)
+    convolution: int = 96
     dropout: float = 0.2
     statistics: float = 50.0
     lr: float = 0.015
 
     def make_net(self, shared: dict[str, Any]) -> GraphNet:
-        return GraphNet(**shared, widths=self.widths, dropout=self.dropout)
+        return GraphNet(**shared, widths=self.widths, dropout=self.dropout, convolution=self.convolution)
+
+    def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
+        """Each path is supervised alone, so that neither leans on the other."""
+        assert isinstance(self.net, GraphNet)
+        return self.cross_entropy(self.net.path_logits(self.training_features(inputs)), targets).mean()

@@ -94,7 +94,7 @@ class SkeletonBranch(Branch):
     def fit_head(self, batches: Iterable[Batch]) -> None:
         self.net.fit_head(self._clips(batches))
 
-    def training_features(self, inputs: Tensor) -> Tensor:
+    def training_features(self, inputs: Tensor) -> Any:
         body = self.net.body
         with autocast(inputs.device.type, enabled=False):
             upright = body(inputs)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from actrec.nets.body import mix, norm, standardiser
+from actrec.nets.convolution import CueConvolution, side_free_cues
 from actrec.nets.skeleton import SkeletonNet
 
 _TAPS = 5
@@ -57,10 +58,14 @@ class Block(nn.Module):
 
 @dataclass(kw_only=True, eq=False)
 class GraphNet(SkeletonNet):
-    """Its nodes are the main joints. The second person comes in as more channels of the same nodes."""
+    """Its nodes are the main joints. The second person comes in as more channels of the same nodes.
+
+    Beside the graph runs a convolution on side-free cues, which errs on other clips. Their logits are averaged.
+    """
 
     widths: tuple[int, ...] = (32, 64, 64, 96)
     dropout: float = 0.2
+    convolution: int = 96
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,7 +74,10 @@ class GraphNet(SkeletonNet):
         links /= links.sum(1, keepdim=True).clamp(min=1)
         self.ends: Tensor
         self.register_buffer("ends", self._from_ends(links), persistent=False)
-        channels, joints, *_ = self.features(self.blank()).shape
+        nodes, cues = self.features(self.blank())
+        channels, joints, *_ = nodes.shape
+        if self.convolution:
+            self.beside = CueConvolution(cues.shape[1], self.convolution, self.classes, self.dropout)
         width, steps = self.widths[0], self.steps
         self.standardise = standardiser(Normalise, channels * joints)
         self.embed, self.normalise = MixChannels(channels, width), Normalise(width)
@@ -89,13 +97,20 @@ class GraphNet(SkeletonNet):
         ends = (links > 0).sum(1).argsort(stable=True)[:5]
         return (each - each[ends, None]).flatten(0, 1)
 
-    def features(self, upright: Tensor) -> Tensor:
+    def features(self, upright: Tensor) -> tuple[Tensor, Tensor]:
         cues = self.body.cues(upright)
         distances = norm(mix(self.ends, cues.places))[0].unflatten(0, (-1, len(self.body.main)))
         plain = [cues.places, cues.bones, cues.velocities, cues.centre.expand_as(cues.places)]
-        return torch.cat([*plain, distances, self.body.sort_joints(cues.from_any_side()), cues.partner])
+        nodes = torch.cat([*plain, distances, self.body.sort_joints(cues.from_any_side()), cues.partner])
+        return nodes, side_free_cues(self.body, cues)
 
-    def logits(self, features: Tensor, mask: Tensor) -> Tensor:
-        time = torch.linspace(-1, 1, self.steps, device=features.device)
-        hidden = self.embed(self.standardise(features)) + (self.which + self.when * time)
-        return self.head(self.blocks(self.normalise(hidden).relu()).mean((1, 3)).T)
+    def path_logits(self, features: tuple[Tensor, Tensor]) -> Tensor:
+        """(clips, paths, classes)."""
+        nodes, cues = features
+        time = torch.linspace(-1, 1, self.steps, device=nodes.device)
+        hidden = self.embed(self.standardise(nodes)) + (self.which + self.when * time)
+        graph = self.head(self.blocks(self.normalise(hidden).relu()).mean((1, 3)).T)
+        return torch.stack([graph, self.beside(cues)] if self.convolution else [graph], 1)
+
+    def logits(self, features: tuple[Tensor, Tensor], mask: Tensor) -> Tensor:
+        return self.path_logits(features).mean(1)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, autocast
@@ -42,11 +43,11 @@ class SkeletonNet(Net):
         """An input from which to learn the sizes of the features."""
         return torch.zeros(1, self.steps, *self.shape)
 
-    def features(self, upright: Tensor) -> Tensor:
+    def features(self, upright: Tensor) -> Any:
         """The network's input. It has no parameters, and is always computed in full precision."""
         raise NotImplementedError
 
-    def logits(self, features: Tensor, mask: Tensor) -> Tensor:
+    def logits(self, features: Any, mask: Tensor) -> Tensor:
         raise NotImplementedError
 
     def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:

@@ -1,0 +1,49 @@
+"""Convolutions over time, on cues that are the same from any side and for either hand."""
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from actrec.nets.body import Body, Cues, mix, norm, standardiser
+
+_STRIDES = (1, 2, 2)
+
+
+def side_free_cues(body: Body, cues: Cues) -> Tensor:
+    """(clips, cues, steps): the distance and the slope between each pair of joints, and each joint's own cues."""
+    between = mix(body.pairs, cues.places)
+    distances = norm(between)
+    kinds = (
+        body.sort_pairs(torch.cat([distances, between[1:2].abs() / distances])),
+        body.sort_joints(cues.from_any_side()),
+        norm(cues.centre[::2]),
+        cues.partner[-2:],
+    )
+    return torch.cat([rearrange(kind, "c j n t -> n (c j) t") for kind in kinds], 1)
+
+
+class CueConvolution(nn.Module):
+    def __init__(self, cues: int, width: int, classes: int, dropout: float) -> None:
+        super().__init__()
+        self.embed = nn.Sequential(standardiser(nn.BatchNorm1d, cues), nn.Conv1d(cues, width, 1, bias=False))
+        self.when = nn.Parameter(0.3 * torch.randn(width, 1))
+        self.normalise = nn.Sequential(nn.BatchNorm1d(width), nn.ReLU())
+        self.layers = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv1d(width, width, 3, stride, 1, bias=False),
+                nn.BatchNorm1d(width),
+                nn.ReLU(),
+                nn.Dropout(dropout / 2),
+            )
+            for stride in _STRIDES
+        )
+        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(2 * len(_STRIDES) * width, classes))
+
+    def forward(self, cues: Tensor) -> Tensor:
+        """The head reads the mean and the maximum over time of every layer."""
+        time = torch.linspace(-1, 1, cues.shape[-1], device=cues.device)
+        hidden, pooled = self.normalise(self.embed(cues) + self.when * time), []
+        for layer in self.layers:
+            hidden = layer(hidden)
+            pooled += [hidden.mean(-1), hidden.amax(-1)]
+        return self.head(torch.cat(pooled, 1))
