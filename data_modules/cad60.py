@@ -29,9 +29,7 @@ class CAD60(PublicData):
     title = "CAD-60"
     folder_name = "cad60"
     source = "http://pr.cs.cornell.edu/humanactivities/data.php"
-    contents = (
-        "data1/activityLabel.txt, with data1/<id>.txt, data1/<id>/RGB_1.png or both, and so on to data4"
-    )
+    contents = "data1/activityLabel.txt, with data1/<id>.txt, data1/<id>/RGB_1.png or both, and so on to data4"
 
     def find(self) -> Listing:
         lists, skeletons, folders = self.search(r"([^/]+)/activityLabel\.txt", r"(\d{10})\.txt", r"(\d{10})")

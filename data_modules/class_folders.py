@@ -124,9 +124,7 @@ def _splits(top: Tree, unused: list[Path]) -> list[tuple[str | None, Tree]]:
 
 def _clips(tree: Tree, unused: list[Path]) -> list[tuple[Path | None, Path | None]]:
     """Give each clip at any depth as (video, skeleton)."""
-    by_preference = sorted(
-        tree.skeletons, key=lambda path: -PLAIN_SKELETON_SUFFIXES.index(path.suffix.lower())
-    )
+    by_preference = sorted(tree.skeletons, key=lambda path: -PLAIN_SKELETON_SUFFIXES.index(path.suffix.lower()))
     skeletons = {tidy(path.stem): path for path in by_preference}
     films = [(path, tidy(path.stem)) for path in tree.videos]
     films += [(below.path, tidy(below.path.name)) for below in tree.frames]

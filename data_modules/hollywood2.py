@@ -39,9 +39,7 @@ class Hollywood2(PublicData):
                 raise BadFile(path, cause, "Unpack ClipSets again, with both its _train and _test files")
             for name, shown in _read_set(path).items():
                 labels.setdefault(name, []).extend([action] if shown else [])
-        recordings = [
-            Recording(name, tuple(labels[name]), path) for (name,), path in videos.items() if name in labels
-        ]
+        recordings = [Recording(name, tuple(labels[name]), path) for (name,), path in videos.items() if name in labels]
         fold = hold_out("standard", recordings, lambda clip: "test" in clip.id)
         return self.listing(recordings, [fold], expected_clips=823 + 884, multilabel=True)
 

@@ -14,9 +14,7 @@ from data_modules.sheet import Row, read_sheet
 from data_modules.user_clips import SPLITS, UserClips, composed, spellings, tidy
 
 TIME = re.compile(r"((?:\d{1,4}:){0,2})((?:\d{1,9}(?:\.\d*)?|\.\d+)(?:e[+-]?0?\d)?)s?", re.IGNORECASE)
-THOUSANDS = re.compile(
-    r"\s(?=\d{3}\b|s$)|,(?=\d{3}\.)|\.(?=\d{3},)"
-)  # a mark is sure to be one if the other follows
+THOUSANDS = re.compile(r"\s(?=\d{3}\b|s$)|,(?=\d{3}\.)|\.(?=\d{3},)")  # a mark is sure to be one if the other follows
 
 
 def read_manifest(manifest: Path, root: Path | None, separators: str) -> UserClips:
@@ -43,9 +41,7 @@ def read_manifest(manifest: Path, root: Path | None, separators: str) -> UserCli
             cause = f"line {row.line} ends at {end:g} s, which is not after its start"
             raise BadFile(manifest, cause, "Give the time at which the clip ends, not its length")
         clip = _recording(locate(base, row.path), base, start, end)
-        cells = (
-            re.split(f"[{re.escape(separators)}]", cell) if separators else [cell] for cell in row.labels
-        )
+        cells = (re.split(f"[{re.escape(separators)}]", cell) if separators else [cell] for cell in row.labels)
         labels = [label for cell in cells for part in cell if (label := tidy(part))]
         clip = replace(clip, group=groups[tidy(row.group)] or None)
         first, first_row = found.get(clip.id, (clip, row))
@@ -57,9 +53,7 @@ def read_manifest(manifest: Path, root: Path | None, separators: str) -> UserCli
     clips.recordings = [clip for clip, _ in found.values()]
     clips.splits = {clip.id: SPLITS[row.split.lower()] for clip, row in found.values() if split_given}
     if len(found) < len(rows):
-        clips.notes.append(
-            f"{len(rows) - len(found):,} rows repeat a clip. It is used once, with all its labels."
-        )
+        clips.notes.append(f"{len(rows) - len(found):,} rows repeat a clip. It is used once, with all its labels.")
     if any(clip.video is None and (clip.start or clip.end) for clip in clips.recordings):
         clips.notes.append("A skeleton alone has no frame rate, so its times assume 30 frames a second.")
     if blank := [row.line for clip, row in found.values() if not clip.labels]:
@@ -111,8 +105,6 @@ def _seconds(text: str, doubtful: str | None, manifest: Path, line: int) -> floa
         cause = f"line {line} has the time `{text}`, which may be thousands or a decimal"
         raise BadFile(manifest, cause, "Write every time with a decimal point and no thousands mark")
     if not (match := TIME.fullmatch(THOUSANDS.sub("", text).replace(",", "."))):
-        raise BadFile(
-            manifest, f"line {line} has the time `{text}`", "Write seconds, as in 90.5, or 0:01:30.5"
-        )
+        raise BadFile(manifest, f"line {line} has the time `{text}`", "Write seconds, as in 90.5, or 0:01:30.5")
     minutes = sum(int(part) * 60**power for power, part in enumerate(reversed(match[1].split(":")[:-1])))
     return 60 * minutes + float(match[2])

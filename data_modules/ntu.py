@@ -40,9 +40,7 @@ class NTU(PublicData):
     title = "NTU RGB+D"
     folder_name = "ntu"
     source = "https://rose1.ntu.edu.sg/dataset/actionRecognition/"
-    contents = (
-        "nturgb+d_skeletons/S001C001P001R001A001.skeleton, nturgb+d_rgb/S001C001P001R001A001_rgb.avi or both"
-    )
+    contents = "nturgb+d_skeletons/S001C001P001R001A001.skeleton, nturgb+d_rgb/S001C001P001R001A001_rgb.avi or both"
 
     def find(self) -> Listing:
         clip = r"(S\d{3}C\d{3}P\d{3}R\d{3}A\d{3})"

@@ -35,9 +35,9 @@ class NWUCLA(PublicData):
             leaves view 3 out.
     """
 
-    protocol: Literal[
-        "cross_view", "views_1_3_to_2", "views_2_3_to_1", "view_1_to_2", "leave_one_subject_out"
-    ] = "cross_view"
+    protocol: Literal["cross_view", "views_1_3_to_2", "views_2_3_to_1", "view_1_to_2", "leave_one_subject_out"] = (
+        "cross_view"
+    )
 
     title = "NW-UCLA"
     folder_name = "nw_ucla"
@@ -67,9 +67,7 @@ class NWUCLA(PublicData):
             action, subject, take, view = key
             if action in ACTIONS and not (tuning and view == "3"):
                 name = f"a{action}_{subject}_{take}_v0{view}"
-                recordings.append(
-                    Recording(name, (ACTIONS[action],), videos.get(key), skeletons.get(key), subject)
-                )
+                recordings.append(Recording(name, (ACTIONS[action],), videos.get(key), skeletons.get(key), subject))
         if self.protocol == "leave_one_subject_out":
             folds = leave_one_group_out(recordings)
         else:

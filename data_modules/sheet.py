@@ -40,9 +40,7 @@ class Row:
 def read_sheet(path: Path, notes: list[str]) -> tuple[list[Row], str]:
     """Give the rows below the header, and the delimiter."""
     if path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise BadFile(
-            path, f"it is larger than the limit of {MAX_BYTES >> 20} MiB", "Give a CSV file of clips"
-        )
+        raise BadFile(path, f"it is larger than the limit of {MAX_BYTES >> 20} MiB", "Give a CSV file of clips")
     text = read_text(path)
     for delimiter in DELIMITERS:
         records = _records(text, delimiter)
@@ -116,9 +114,7 @@ def _columns(header: list[str], path: Path, notes: list[str]) -> dict[str, list[
     unused = [cell for index, cell in enumerate(header) if cell and index not in used]
     for cell in unused:
         if (word := _heading(cell).partition(" ")[0]) in ("start", "end") and word not in columns:
-            raise BadFile(
-                path, f"its column `{cell}` may not be in seconds", f"Give seconds, and call it `{word}`"
-            )
+            raise BadFile(path, f"its column `{cell}` may not be in seconds", f"Give seconds, and call it `{word}`")
     if unused:
         notes.append(f"Manifest columns not used: {some(unused)}. Those used are {', '.join(COLUMNS)}.")
     return columns

@@ -31,9 +31,7 @@ class UCF11(PublicData):
         release = max(updated, first, key=len)
         notes = []
         if updated and first:
-            notes.append(
-                f"Both releases are here. The one in {'.mpg' if release is updated else '.avi'} is used."
-            )
+            notes.append(f"Both releases are here. The one in {'.mpg' if release is updated else '.avi'} is used.")
         clips = {
             (label, name): Recording(f"{label}/{name}", (label,), video=path, group=group)
             for (label, name, group, _), path in release.items()

@@ -153,9 +153,7 @@ def write_penn_action(root, rgb=True):
         }
         savemat(root / "labels" / f"{name}.mat", fields, do_compression=True)
         if rgb:
-            write_frames(
-                root / "frames" / name, [f"{n + 1:06}.jpg" for n in range(len(world))], action, world
-            )
+            write_frames(root / "frames" / name, [f"{n + 1:06}.jpg" for n in range(len(world))], action, world)
     return root
 
 
@@ -183,8 +181,7 @@ def write_ntu(root, rgb=True, skeletons=True):
         if code == 55:
             other = figure(KINECT25, 0, name + "b", len(world))[0] + (0.9, 0, 0.5)
             frames = [
-                {second: other, **bodies} if n % 2 else {**bodies, second: other}
-                for n, bodies in enumerate(frames)
+                {second: other, **bodies} if n % 2 else {**bodies, second: other} for n, bodies in enumerate(frames)
             ]
         elif number % 3 == 0:
             chair = world[0] * (2, 0.3, 1) + (1, -0.6, 0.5)

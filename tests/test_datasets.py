@@ -116,9 +116,7 @@ def test_pictures_and_skeletons_are_in_step(home, kind):
         skeleton, frames = read_skeleton(recording.skeleton, listing.layout), read_frames(recording.video)
         assert skeleton_beside(recording.video) == recording.skeleton
         assert skeleton.confidence.shape[1] == len(frames)
-        x, y = (skeleton.image[0, 5, skeleton.layout.index("head")] / skeleton.image_size * (64, 48)).astype(
-            int
-        )
+        x, y = (skeleton.image[0, 5, skeleton.layout.index("head")] / skeleton.image_size * (64, 48)).astype(int)
         assert frames[5, y, x].min() > 150  # joints are drawn white
 
 

@@ -48,9 +48,7 @@ def test_nothing_is_left_out_in_silence(tmp_path):
 def test_a_skeleton_beside_its_video_is_the_same_clip(tmp_path):
     make(tmp_path, "a/1.mp4", "a/1.NPY", "a/2/1.png", "a/2.npy", "b/3.npy", "b/4.mp4", "b/4.json")
     listing = Folder(root=tmp_path, layout="COCO17").find()
-    names = [
-        (clip.video and clip.video.name, clip.skeleton and clip.skeleton.name) for clip in listing.recordings
-    ]
+    names = [(clip.video and clip.video.name, clip.skeleton and clip.skeleton.name) for clip in listing.recordings]
     assert names == [("1.mp4", "1.NPY"), ("2", "2.npy"), (None, "3.npy"), ("4.mp4", None)]
     assert listing.layout == COCO17
 
@@ -167,8 +165,6 @@ def test_the_root_must_be_a_folder(tmp_path):
 
 @pytest.mark.real_data
 def test_weizmann_leaves_one_person_out(real_data):
-    listing = Folder(
-        root=real_data("weizmann"), group_pattern="^([^_]+)_", protocol="leave_one_group_out"
-    ).find()
+    listing = Folder(root=real_data("weizmann"), group_pattern="^([^_]+)_", protocol="leave_one_group_out").find()
     assert len(listing.labels.names) == 10
     assert {len(fold.test) for fold in listing.folds} == {10}

@@ -43,9 +43,7 @@ def test_a_clean_manifest(root):
         Recording("clips/frames@0-0.25", ("walk",), root / "clips/frames", group="cat", end=0.25),
         Recording("clips/é (1).mp4@1.5-90", ("sit down",), next(root.rglob("*.mp4")), None, "anna", 1.5, 90),
     ]
-    assert listing.folds == [
-        Fold("given", ("clips/b, c.MOV", "clips/é (1).mp4@1.5-90"), ("clips/frames@0-0.25",))
-    ]
+    assert listing.folds == [Fold("given", ("clips/b, c.MOV", "clips/é (1).mp4@1.5-90"), ("clips/frames@0-0.25",))]
     assert listing.labels == Labels(("sit down", "walk"))
 
 
@@ -77,9 +75,7 @@ def test_a_spreadsheet_gives_the_same_as_a_clean_file(root, habits, delimiter, e
     rows = ROWS
     for name, habit in HABITS.items():
         rows = habit(rows) if name in habits else rows
-    assert save(root, rows, encoding, delimiter=delimiter, lineterminator=ending, quoting=quoting) == save(
-        root, ROWS
-    )
+    assert save(root, rows, encoding, delimiter=delimiter, lineterminator=ending, quoting=quoting) == save(root, ROWS)
 
 
 @given(st.lists(st.text('ab/\\.,;|"~:0 \n\0é', max_size=12), min_size=6, max_size=6), st.integers(0, 5))

@@ -201,9 +201,7 @@ def test_a_person_found_again_under_a_new_id_is_one_person(folder):
 def test_bodies_without_ids_are_followed_by_position(folder):
     active, still = figure(KINECT20, 0, "a", 6), figure(KINECT20, 0, "b", 1)[0] + (1.5, 0, 0)
     frames = [[body, still] if n % 2 else [still, body] for n, body in enumerate(active)]
-    close(
-        read_skeleton(write_text(folder / "a_skeleton.txt", msr_lines(frames))).world, [active, [still] * 6]
-    )
+    close(read_skeleton(write_text(folder / "a_skeleton.txt", msr_lines(frames))).world, [active, [still] * 6])
 
 
 def test_ntu_joints_with_no_colour_position_are_kept(folder):
@@ -293,9 +291,7 @@ def test_a_wrong_array_is_refused(folder, values, layout, cause):
 
 def test_a_header_cannot_claim_memory(folder):
     with (folder / "huge.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(
-            file, {"descr": "<f8", "fortran_order": False, "shape": (10**13, 20, 3)}
-        )
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (10**13, 20, 3)})
     with zipfile.ZipFile(folder / "huge.npz", "w") as archive:
         archive.write(folder / "huge.npy", "world.npy")
     for name in ("huge.npy", "huge.npz"):

@@ -55,15 +55,12 @@ class BlazePose(Part):
         poses = [tracker.poses(rgb) for rgb in frames]
         self._follow_backwards(frames, poses)
         arrays = {
-            name: np.zeros((self.people, len(frames), JOINTS, *shape), np.float32)
-            for name, shape in _SHAPES.items()
+            name: np.zeros((self.people, len(frames), JOINTS, *shape), np.float32) for name, shape in _SHAPES.items()
         }
         for (person, frame), pose in assign_rows(poses, self.people).items():
             for name, array in arrays.items():
                 array[person, frame] = getattr(pose.skeleton, name)[0, 0]
-        return Skeleton(
-            self.layout, arrays["confidence"], arrays["world"], arrays["image"], heat=arrays["heat"]
-        )
+        return Skeleton(self.layout, arrays["confidence"], arrays["world"], arrays["image"], heat=arrays["heat"])
 
     def _follow_backwards(self, frames: Sequence[np.ndarray], poses: list[dict[int, Pose]]) -> None:
         """Fill in the frames before each detection: following succeeds in many where detecting fails."""

@@ -130,6 +130,4 @@ def _without_greeting() -> Iterator[None]:
         finally:
             os.dup2(stderr.fileno(), 2)
             held.seek(0)
-            stderr.write(
-                held.read().replace(b"INFO: Created TensorFlow Lite XNNPACK delegate for CPU.\n", b"")
-            )
+            stderr.write(held.read().replace(b"INFO: Created TensorFlow Lite XNNPACK delegate for CPU.\n", b""))

@@ -67,9 +67,7 @@ def read_npz(path: Path) -> Skeleton:
     for name, part in parts.items():
         if part.shape != (wanted := (people, frames, len(layout), *channels[name])):
             shape = wanted[-arrays[name].ndim :]
-            raise ValueError(
-                f"`{name}` has shape {arrays[name].shape}, and {len(layout)} joints need {shape}"
-            )
+            raise ValueError(f"`{name}` has shape {arrays[name].shape}, and {len(layout)} joints need {shape}")
     return _skeleton(layout, parts.get("confidence"), parts.get("world"), parts.get("image"))
 
 
@@ -77,9 +75,7 @@ def _people_first(array: np.ndarray, name: str, axes: int) -> np.ndarray:
     if array.dtype.kind not in "fiub":
         raise ValueError(f"{name} holds {array.dtype}, not numbers")
     if array.ndim not in (axes, axes + 1):
-        raise ValueError(
-            f"{name} has shape {array.shape}, and needs {axes} axes, or {axes + 1} with people first"
-        )
+        raise ValueError(f"{name} has shape {array.shape}, and needs {axes} axes, or {axes + 1} with people first")
     if array.ndim == axes:
         array = array[None]
     count(len(array), "people on its first axis", MAX_BODIES)

@@ -45,9 +45,7 @@ def filled_lines(text: str) -> list[str]:
     return list(filter(str.strip, text.splitlines()))
 
 
-def project(
-    world: np.ndarray, focal: float = KINECT_FOCAL, size: tuple[int, int] = KINECT_SIZE
-) -> np.ndarray:
+def project(world: np.ndarray, focal: float = KINECT_FOCAL, size: tuple[int, int] = KINECT_SIZE) -> np.ndarray:
     """Give the pixels, (..., 2), of points in a Kinect's camera space, (..., 3)."""
     depth = np.maximum(world[..., 2:], 0.1)
     return np.array(size) / 2 + focal * world[..., :2] * (1, -1) / depth

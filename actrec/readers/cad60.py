@@ -23,9 +23,7 @@ from actrec.records import Skeleton
 STARTS = [11 + 14 * joint for joint in range(11)] + [155 + 4 * joint for joint in range(4)]
 # The tracker took the picture for a mirror image: what it calls left is the person's right.
 OTHER_SIDE = {"left": "right", "right": "left"}
-SWAPPED = [
-    OPENNI15.index("_".join(OTHER_SIDE.get(word, word) for word in name.split("_"))) for name in OPENNI15
-]
+SWAPPED = [OPENNI15.index("_".join(OTHER_SIDE.get(word, word) for word in name.split("_"))) for name in OPENNI15]
 
 
 def read_cad60(path: Path) -> Skeleton:

@@ -49,9 +49,7 @@ def read_nw_ucla_frames(path: Path) -> Skeleton:
     world = values[..., :3]
     skeleton = from_bodies(KINECT20, len(stamps), frames, world, values[..., 3], project(world))
 
-    pictures = sorted(
-        int(found[1]) for file in path.parent.iterdir() if (found := RGB_FRAME.fullmatch(file.name))
-    )
+    pictures = sorted(int(found[1]) for file in path.parent.iterdir() if (found := RGB_FRAME.fullmatch(file.name)))
     numbers = [int(number) for number, _ in stamps]
     if not pictures or pictures == numbers:
         return skeleton

@@ -116,7 +116,7 @@ def _read_packets(path: Path, container: InputContainer, stream: av.VideoStream)
             stamps = (_MISSING if stamp is None else stamp for stamp in (packet.pts, packet.dts))
             rows.append((*stamps, packet.duration or 0, packet.is_keyframe, packet.is_discard))
         frames = frames or decode_leading(packet)
-    if broken_off or end < _promised_end(container, stream, len(rows)):
+    if broken_off or end < promised_end(container, stream, len(rows)):
         raise BadFile(path, f"it is cut short after {len(rows)} frames", COPY_AGAIN)
     if not frames:
         raise BadFile(path, "none of its frames can be decoded", COPY_AGAIN)
@@ -133,7 +133,7 @@ def decode_leading(packet: av.Packet) -> list:
         return []
 
 
-def _promised_end(container: InputContainer, stream: av.VideoStream, packets: int) -> float:
+def promised_end(container: InputContainer, stream: av.VideoStream, packets: int) -> float:
     """Give the second that the header says the packets reach, less some slack."""
     kind, tick = container.format.name, float(stream.time_base or 0)
     if kind == "avi" and stream.frames < 2**30:  # a piped AVI has a huge placeholder
@@ -142,18 +142,18 @@ def _promised_end(container: InputContainer, stream: av.VideoStream, packets: in
     if kind.startswith("mov") and packets < stream.frames:  # an edit list also leaves packets out
         return ((stream.start_time or 0) + (stream.duration or 0)) * tick - 0.2
     if kind.startswith("matroska") or kind == "flv":
-        return (container.duration or 0) / av.time_base - max(0.2, 2 / _rate(stream))
+        return (container.duration or 0) / av.time_base - max(0.2, 2 / frame_rate(stream))
     return 0.0
 
 
-def _rate(stream: av.VideoStream) -> float:
+def frame_rate(stream: av.VideoStream) -> float:
     return float(stream.guessed_rate or stream.average_rate or 25)
 
 
 def _edges(shown: np.ndarray, stream: av.VideoStream, timed: bool) -> np.ndarray:
     pts = shown["pts"]
     if not timed or pts[-1] == pts[0]:
-        return np.arange(len(shown) + 1) / _rate(stream)
+        return np.arange(len(shown) + 1) / frame_rate(stream)
     last = shown["length"][-1] or np.median(np.diff(pts))
     return np.append(pts - pts[0], pts[-1] - pts[0] + last) * float(stream.time_base or 0)
 

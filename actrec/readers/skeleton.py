@@ -39,9 +39,7 @@ def read_skeleton(path: Path, layout: Layout | None = None) -> Skeleton:
         with np.errstate(all="ignore"):  # what overflows is not finite, and so counts as missing
             skeleton = read(path)
     except OSError as error:
-        raise BadFile(
-            path, str(error.strerror or error).lower(), "Check the path and its permissions"
-        ) from error
+        raise BadFile(path, str(error.strerror or error).lower(), "Check the path and its permissions") from error
     except UnicodeDecodeError as error:
         raise BadFile(path, "it is not UTF-8 text", remedy) from error
     except IndexError as error:

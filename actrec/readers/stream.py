@@ -15,7 +15,7 @@ from av.container import InputContainer
 
 from actrec.errors import ActrecError, BadFile
 from actrec.readers.frame_folder import FOLDER_FPS, FrameFolder
-from actrec.readers.packets import COPY_AGAIN, _promised_end, _rate, open_video
+from actrec.readers.packets import COPY_AGAIN, frame_rate, open_video, promised_end
 from actrec.readers.pixels import check_resolution, resize, shrink, to_rgb, upright_size
 from actrec.readers.video import IMAGE_SUFFIXES
 
@@ -153,7 +153,7 @@ class _Decoder:
 
     def __init__(self, container: InputContainer, stream: av.VideoStream, name: str, max_side: int, live: bool) -> None:
         self.container, self.stream, self.name, self.max_side, self.live = container, stream, name, max_side, live
-        self.fps = _rate(stream)
+        self.fps = frame_rate(stream)
         self.count, self.seconds, self.longest_wait = 0, 0.0, 0.0
         self._packets, self._end, self._broken_off, self._skipped = 0, 0.0, False, False
         self._origin: float | None = None
@@ -170,7 +170,7 @@ class _Decoder:
             asked = time.monotonic()
 
     def cut_short(self) -> bool:
-        return self._broken_off or self._end < _promised_end(self.container, self.stream, self._packets)
+        return self._broken_off or self._end < promised_end(self.container, self.stream, self._packets)
 
     def _decode(self, packet: av.Packet) -> list[Frame]:
         self._packets += bool(packet.size)

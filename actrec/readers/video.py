@@ -111,6 +111,4 @@ def _open(path: Path) -> VideoFile | FrameFolder:
             raise BadFile(path, "it is a single picture", "Give a video, or the folder that holds the frames")
         return VideoFile(path)
     except OSError as error:
-        raise BadFile(
-            path, f"it cannot be read ({error.strerror})", "Check the path and its permissions"
-        ) from None
+        raise BadFile(path, f"it cannot be read ({error.strerror})", "Check the path and its permissions") from None
