@@ -12,6 +12,8 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
+Stamp = tuple[str, int, int, int, int]
+
 
 def cache_folder() -> Path:
     return _folder("ACTREC_CACHE", "features")
@@ -42,10 +44,10 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
-def stamp(path: Path) -> tuple[str, int, int]:
-    """What changes when a file does, read without opening it."""
+def stamp(path: Path) -> Stamp:
+    """What changes when a file does or another takes its name, read without opening it."""
     status = path.stat()
-    return str(path.absolute()), status.st_size, status.st_mtime_ns
+    return str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def file_digest(path: Path) -> str:
@@ -53,14 +55,14 @@ def file_digest(path: Path) -> str:
 
 
 @lru_cache(maxsize=256)  # the segments of one long video share its digest
-def _content_digest(stamped: tuple[str, int, int]) -> str:
+def _content_digest(stamped: Stamp) -> str:
     with Path(stamped[0]).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def write_json(path: Path, value: object) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+        scratch.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
 
 
 def read_json(path: Path) -> Any:

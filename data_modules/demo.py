@@ -8,6 +8,7 @@ from typing import ClassVar
 import av
 import numpy as np
 
+from actrec.errors import BadFile
 from actrec.records import Fold, Labels, Listing, Recording
 from actrec.storage import atomic, cache_folder
 from actrec.training.data import ActionData
@@ -31,6 +32,10 @@ class Demo(ActionData):
 
     def find(self) -> Listing:
         root = self.root or cache_folder() / "demo"
+        own = {action.replace(" ", "_") for action in ACTIONS}
+        if any(entry.name not in own for entry in root.glob("[!.]*")):
+            remedy = "Give it an empty folder, or train on your own clips with the experiment `folder`"
+            raise BadFile(root, "the demo would draw its figures among other files", remedy)
         recordings, tested = [], set()
         for (number, action), actor, take in product(enumerate(ACTIONS), range(self.actors), range(self.takes)):
             name = f"{action.replace(' ', '_')}/actor{actor:02}_take{take}"

@@ -50,6 +50,8 @@ def test_a_pattern_stays_as_typed(pattern):
         ("--data.rot=here", "rot"),
         ("--data.protocol=random", "protocol"),
         ("--seed=1", "seed"),
+        ("--seed_everything=-1", "seed_everything"),
+        ("--model.dropout=30", "dropout"),
         ("stray", "stray"),
     ],
 )

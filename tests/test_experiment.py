@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -9,9 +10,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
 
+from actrec.features.extract import JointSource
+from actrec.features.joints import Joints
+from actrec.layouts import COCO17
 from actrec.runs import Run
+from actrec.training.config import load_experiment
+from actrec.training.corpus import gather
+from actrec.training.experiment import prepare
+from actrec.training.extraction import extract_all
+from actrec.training.fit import run_fit
+from actrec.training.output import reserved
+from data_modules import Folder
 from tests import fake_datasets as fake
 from tests.running import ARRAYS, BY_ACTOR, actrec, actrec_process, experiment, only, tiny_args, write_arrays
 
@@ -250,3 +262,61 @@ def test_kept_fits_bring_no_stale_validation_scores(tmp_path):
     data = write_arrays(tmp_path / "data")
     experiment("folder", data, tmp_path / "run", *ARRAYS)
     assert experiment("folder", data, tmp_path / "run", *ARRAYS, *QUICK)["validation"] == {"pose": None, "fusion": None}
+
+
+def test_swapped_files_and_changed_confidences_are_not_served_from_the_cache(tmp_path):
+    def features():
+        corpus = gather(Folder(root=tmp_path))
+        found = extract_all(corpus, [Joints()], JointSource(COCO17), torch.device("cpu"))
+        return [np.load(path) for _, path in sorted(found[Joints()].paths.items())]
+
+    def save(path, seed, confidence):
+        path.parent.mkdir(exist_ok=True)
+        image = np.random.default_rng(seed).uniform(50, 200, (5, 17, 2))
+        np.savez(path, joints=COCO17, image=image, confidence=np.full((5, 17), confidence))
+        os.utime(path, (0, 0))
+
+    save(one := tmp_path / "a/clip.npz", 0, 1.0)
+    save(other := tmp_path / "b/clip.npz", 1, 1.0)
+    before = features()
+    for source, target in [(one, tmp_path / "moving"), (other, one), (tmp_path / "moving", other)]:
+        source.rename(target)
+    np.testing.assert_array_equal(features(), before[::-1])
+    save(one, 1, 0.5)
+    assert features()[0][0, 0, 0, 2] == 0.5
+
+
+def test_a_folder_in_use_is_refused(tmp_path, capsys):
+    with reserved(Run(tmp_path / "run")):
+        assert actrec(*tiny_args("folder", write_arrays(tmp_path / "data"), tmp_path / "run", *ARRAYS)) == 1
+    assert "another experiment is running" in capsys.readouterr().err
+
+
+def test_the_demo_is_not_drawn_among_a_users_clips(tmp_path, capsys):
+    assert actrec(*tiny_args("demo", write_arrays(tmp_path / "data"), tmp_path / "run", *only("pose"))) == 1
+    assert "among other files" in capsys.readouterr().err
+    assert len(list((tmp_path / "data").iterdir())) == 3
+
+
+def test_a_video_among_skeletons_is_named_and_not_scored_as_wrong(tmp_path, capsys):
+    data = write_arrays(tmp_path / "data")
+    shutil.copy(Path(__file__).parent / "awkward_video/h264_plain.mp4", data / "nod")
+    assert actrec(*tiny_args("folder", data, tmp_path / "run", "--data.layout=coco17")) == 1
+    assert "h264_plain.mp4: it has only a video" in capsys.readouterr().err
+
+
+def test_odd_names_and_relative_paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = write_arrays(Path("[old]"))
+    (data / "nod/p0.npy").rename(data / os.fsdecode(b"nod/caf\xe9.npy"))
+    assert experiment("folder", data, Path("run"), *ARRAYS, *QUICK)["test_clips"] == 12
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["data"]["init_args"]["root"] == str(tmp_path / data)
+
+
+def test_a_finished_fit_holds_no_features(tmp_path):
+    overrides = [f"--data.root={write_arrays(tmp_path / 'data')}", *ARRAYS, *QUICK, "--trainer.max_epochs=1"]
+    fit = prepare(load_experiment("folder", overrides), Run(tmp_path / "run")).fits[0]
+    size = len(pickle.dumps(fit))
+    run_fit(fit)
+    assert fit.is_done_in(fit.folder)
+    assert len(pickle.dumps(fit)) == size

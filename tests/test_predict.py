@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 from actrec import Recognizer
 from actrec.errors import ActrecError, BadFile
+from actrec.inference.inputs import find_clips
 from actrec.layouts import BLAZEPOSE33, KINECT20
 from actrec.pose.retarget import retarget
 from actrec.records import Skeleton
@@ -97,3 +98,9 @@ def test_prediction_imports_no_training_library(trained, figures):
     loaded = set(subprocess.check_output(command, text=True).split())
     assert "timm" in loaded
     assert not loaded & {"pytorch_lightning", "torchmetrics", "wandb", "jsonargparse", "sklearn"}
+
+
+def test_a_picture_does_not_hide_the_skeletons_beside_it(tmp_path):
+    for name in ("a.npy", "preview.png"):
+        (tmp_path / name).touch()
+    assert find_clips(tmp_path, skeletons=True) == [tmp_path / "a.npy"]

@@ -63,10 +63,11 @@ def test_validation_clips_are_whole_groups_of_the_training_clips(tmp_path):
         assert [json.loads(path.read_text())["train_clips"] for path in receipts] == [6, 9]
 
 
-def test_a_large_set_is_held_out_once(tmp_path):
+def test_a_large_set_holds_out_about_a_fifth_and_not_its_largest_group(tmp_path):
     data = write_arrays(tmp_path / "data", people=170)
-    results = experiment("folder", data, tmp_path / "run", *ARRAYS, "--data.batch_size=64", "--data.val_rounds=0")
-    assert (len(results["folds"]), results["test_clips"]) == (1, 102)
+    options = [r"--data.group_pattern=p(1(?=\d\d)|\d(?=\.)|\d\d)", "--data.batch_size=64", "--data.val_rounds=0"]
+    results = experiment("folder", data, tmp_path / "run", *ARRAYS, *options)  # p100 to p169 are one group
+    assert (len(results["folds"]), results["test_clips"]) == (1, 75)
 
 
 def test_copies_and_near_copies_stay_on_one_side(figures, tmp_path):

@@ -65,6 +65,8 @@ def test_attention_never_falls_on_an_absent_person():
     net = AttentionLSTM(classes=3, slices=4, features=5, hidden=6, layers=1, dropout=0, content=True)
     cubes = torch.randn(1, 2, 4, 5)
     cubes[:, 1, 2:] = 0
+    cubes[:, 0, :, :4] = 0  # a ReLU backbone leaves most channels at zero
+    cubes[:, 0, :, 4] = 1
     assert (net.unroll(cubes)[1][0] > 0).tolist() == [[True] * 4, [True, True, False, False]]
 
 

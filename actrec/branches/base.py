@@ -59,6 +59,8 @@ class Branch(LightningModule):
             value, least = getattr(self, setting.name), int(setting.name in _COUNTS)
             if isinstance(value, int | float) and value < least:
                 raise ActrecError(f"{setting.name} is {value}. Make it at least {least}.")
+            if setting.name in ("dropout", "label_smoothing") and value >= 1:
+                raise ActrecError(f"{setting.name} is {value}. Give a share below 1.")
 
     def extractor(self) -> Extractor:
         raise NotImplementedError

@@ -10,14 +10,14 @@ from actrec.storage import write_json
 from actrec.training.config import load_experiment
 from actrec.training.experiment import prepare, train
 from actrec.training.fit import quieten_lightning
+from actrec.training.output import reserved
 
 
 def main(args: Namespace) -> int:
     quieten_lightning()
     experiment = load_experiment(args.experiment, args.overrides)
     run = Run(_folder(args.out, experiment.name).expanduser())
-    prepared = prepare(experiment, run)
-    with Dashboard(prepared) as dashboard:
+    with reserved(run), Dashboard(prepared := prepare(experiment, run)) as dashboard:
         train(prepared)
         results = summarise(run)
         write_json(run.results_file, results)

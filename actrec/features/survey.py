@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
 
+import numpy as np
+
 from actrec.errors import BadFile
 from actrec.features.cache import entry, load_skeleton, save_skeleton
 from actrec.features.extract import SKELETON_FPS
@@ -11,7 +13,7 @@ from actrec.layouts import Layout
 from actrec.readers.skeleton import read_skeleton
 from actrec.readers.video import Video
 from actrec.records import Recording, Skeleton
-from actrec.storage import digest, file_digest, read_json, stamp, write_json
+from actrec.storage import Stamp, digest, file_digest, read_json, stamp, write_json
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Facts:
     seconds: float
     video: str | None  # a digest of the content, equal for exact copies
     skeleton: str | None  # a digest of the coordinates
+    details: str | None  # a digest of the rest of the skeleton
     layout: list[str] | None
     has_body: bool
     offers: list[str]  # in the words of `Extractor.needs`
@@ -37,7 +40,7 @@ def survey(recording: Recording, layout: Layout | None) -> Facts:
         skeleton = parsed_skeleton(recording.skeleton, layout)
         arrays = {"2D joints": skeleton.image, "3D joints": skeleton.world}
         offers = ["joints", *(name for name, array in arrays.items() if array is not None)]
-        coordinates = digest([sha256(a.tobytes()).hexdigest() for a in arrays.values() if a is not None], part)
+        coordinates = _hashes(*arrays.values(), part)
         whole = skeleton.confidence.shape[1] / SKELETON_FPS
         seconds = min(recording.end or whole, whole) - (recording.start or 0)
     if recording.video:
@@ -45,7 +48,8 @@ def survey(recording: Recording, layout: Layout | None) -> Facts:
         video = digest([file_digest(file) for file in _files(recording.video)], part)
         offers.append("video")
     has_body = bool(skeleton and skeleton.confidence.any())
-    facts = Facts(seconds, video, coordinates, list(skeleton.layout) if skeleton else None, has_body, offers)
+    details = _hashes(skeleton.confidence, skeleton.frames, skeleton.image_size) if skeleton else None
+    facts = Facts(seconds, video, coordinates, details, list(skeleton.layout) if skeleton else None, has_body, offers)
     write_json(path, asdict(facts))
     return facts
 
@@ -59,6 +63,10 @@ def parsed_skeleton(path: Path, layout: Layout | None) -> Skeleton:
     return skeleton
 
 
+def _hashes(*values: object) -> str:
+    return digest([sha256(each.tobytes()).hexdigest() if isinstance(each, np.ndarray) else each for each in values])
+
+
 def _files(source: Path) -> list[Path]:
     """A folder of frames, and the list of a folder's skeleton files, stand for all of that folder."""
     folder = source.parent if source.name == "fileList.txt" else source
@@ -67,7 +75,7 @@ def _files(source: Path) -> list[Path]:
     return sorted(file for file in folder.iterdir() if file.is_file() and not file.name.startswith("."))
 
 
-def _stamps(source: Path | None) -> list[tuple[str, int, int]]:
+def _stamps(source: Path | None) -> list[Stamp]:
     try:
         return [stamp(file) for file in _files(source)] if source else []
     except OSError as error:

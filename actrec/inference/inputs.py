@@ -21,7 +21,8 @@ def _search(folder: Path, skeletons: bool, visited: set[Path]) -> Iterator[Path]
     entries = natsorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
     videos = [entry for entry in entries if entry.suffix.lower() in VIDEO_SUFFIXES and not entry.is_dir()]
     videos += [clip for entry in entries if entry.is_dir() for clip in _search(entry, skeletons, visited)]
-    if not videos and any(entry.suffix.lower() in IMAGE_SUFFIXES for entry in entries):
+    suffixes = {entry.suffix.lower() for entry in entries}
+    if not videos and suffixes & IMAGE_SUFFIXES and not (skeletons and suffixes & {".npy", ".npz"}):
         yield folder
         return
     yield from videos

@@ -21,7 +21,7 @@ class Recognizer(Predictor):
         self.extractors = {name: from_spec(run.manifest["branches"][name]) for name in self.ensemble.branches}
         self.source = from_spec(run.manifest["joints"])
         self.uses_joints = bool(self.source.layout) and any(each.uses_joints for each in self.extractors.values())
-        self.encode = TorchEncode(torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu"))
+        self.encode = TorchEncode(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
 
     @classmethod
     def load(cls, run: Path | str, fold: int | None = None, estimate_joints: bool = False) -> "Recognizer":

@@ -51,7 +51,7 @@ class AppearanceBlocks(Net):
 
     def block_logits(self, appearance: Tensor) -> Tensor:
         """(views, steps, joints, D) to (views, blocks, classes)."""
-        seen = (appearance[..., :8] != 0).any(-1, keepdim=True)
+        seen = appearance.amax(-1, keepdim=True) != 0
         channels = self.drop(torch.ones_like(appearance[:, :1, :1]))  # a clip loses the same channels throughout
         image = self.reduce(self.standardise(appearance) * channels) * seen + self.joint_code
         features, logits = rearrange(image, "n t j d -> n d t j"), []

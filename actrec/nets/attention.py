@@ -44,7 +44,7 @@ class AttentionLSTM(Net):
 
         Standardising is affine, so it is applied to the few pooled vectors and not to the whole cubes.
         """
-        present = (cubes[..., :8] != 0).any(-1)
+        present = cubes.amax(-1) != 0
         mean = self.standardise(cubes.sum((1, 2)) / present.sum((1, 2))[:, None].clamp(min=1))
         hidden = list(self.first_hidden(mean).tanh().chunk(self.layers, -1))  # equation 11
         memory = list(self.first_cell(mean).tanh().chunk(self.layers, -1))  # equation 10

@@ -26,7 +26,7 @@ class CubeProbe(nn.Module):
     def pool(self, cubes: Tensor) -> Tensor:
         """(views, steps, slices, D) to (views, 2, features), over the steps at which each slice is present."""
         slices = cubes[:, :, self.summary :]
-        present = (slices[..., :8] != 0).any(-1, keepdim=True)
+        present = slices.amax(-1, keepdim=True) != 0
         count = present.sum(1).clamp(min=1)
         mean = slices.sum(1) / count
         spread = (((slices - mean[:, None]) * present).square().sum(1) / count).sqrt()

@@ -21,6 +21,7 @@ from actrec.training.data import ActionData
 from actrec.training.stage import Stage, refusal
 
 _KINDS = ("branches", "fusions")
+_PATHS = ("root", "manifest")
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,9 @@ def load_data(settings: dict[str, Any] | None, overrides: Sequence[str]) -> Acti
 
 
 def _argument(key: str, value: str) -> str:
-    if key.startswith("data.") and ": " in value and value[0] not in "{[":  # text that YAML takes for a mapping
-        return _config({"data": {"init_args": {key.rpartition(".")[2]: value}}})
+    setting = key.rpartition(".")[2]
+    if key.startswith("data.") and setting in (*_PATHS, "group_pattern") and value != "null":
+        return _config({"data": {"init_args": {setting: value}}})  # YAML would take "[old]" for a list
     return f"--{key}={value}"
 
 
@@ -156,7 +158,15 @@ def _general(name: str, args: list[str]) -> tuple[ActionData, dict[str, Any]]:
         parsed = parser.parse_args(args)
     except ArgumentError as error:
         raise refusal(name, error) from error
-    return parser.instantiate(parsed).data, yaml.safe_load(parser.dump(parsed, skip_unset=False))
+    if not 0 <= parsed.seed_everything < 2**32:
+        raise ActrecError(f"--seed_everything is {parsed.seed_everything}. Give a number from 0 to {2**32 - 1}.")
+    data, settings = parser.instantiate(parsed).data, yaml.safe_load(parser.dump(parsed, skip_unset=False))
+    if data is None:
+        raise ActrecError(f"{name} names no dataset. Start it with `extends: folder`.")
+    for setting in _PATHS:  # so that the saved config runs from any folder
+        if (path := getattr(data, setting, None)) and (path.exists() or setting == "root"):
+            settings["data"]["init_args"][setting] = str(path.absolute())
+    return data, settings
 
 
 def _check(name: str, branches: dict[str, Stage], fusions: dict[str, Stage]) -> None:

@@ -20,7 +20,7 @@ class ActionData(LightningDataModule):
     Args:
         root: The dataset's folder.
         joints: Where joints come from: skeleton files, or the pose estimator. "auto" takes the
-            files, unless some clips have only a video.
+            files, unless more clips have a video than a skeleton.
         pose_frames: Frames of a clip that the estimator reads, evenly in time.
         people: People that the estimator follows.
         skip_unreadable: Leave out clips that cannot be read, and list them in the results.

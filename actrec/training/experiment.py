@@ -18,14 +18,14 @@ from actrec.runs import FORMAT, Run
 from actrec.specs import to_spec
 from actrec.storage import write_json
 from actrec.training.config import Experiment
-from actrec.training.corpus import Corpus, choose_joints, gather
+from actrec.training.corpus import Corpus, choose_joints, gather, unusable_clips
 from actrec.training.duplicates import exact_copies
 from actrec.training.extraction import Features, extract_all
 from actrec.training.fine_tune import FineTune
 from actrec.training.fit import Fit, processes, run_fit
 from actrec.training.fusing import collect_validation, fuse
 from actrec.training.history import content_of
-from actrec.training.output import check_output, prepare_output
+from actrec.training.output import prepare_output
 from actrec.training.plan import plan_fits
 from actrec.training.splits import Splits, make_splits, require_two_classes
 
@@ -45,13 +45,14 @@ class Prepared:
 
 def prepare(experiment: Experiment, run: Run) -> Prepared:
     started = time.perf_counter()
-    check_output(run)
     tune = None if experiment.init_from is None else FineTune(Run.finished(experiment.init_from))
     corpus = gather(experiment.data)
     corpus.require_readable(experiment.data.skip_unreadable)
     require_two_classes(corpus)
     source, offers = choose_joints(experiment.data, corpus)
     extractors, left_out = _usable(experiment, offers)
+    corpus.set_aside(unusable_clips(corpus, source, extractors.values()))
+    corpus.require_readable(experiment.data.skip_unreadable)
     if tune:
         tune.check(extractors, source, corpus)
 
@@ -90,7 +91,7 @@ def train(prepared: Prepared) -> None:
             fuse(run, fold, name, experiment.fusions[name], list(run.manifest["branches"]), prepared.splits)
 
 
-def _fit_all(experiment: Experiment, fits: Sequence[Fit]) -> Iterator[Fit]:
+def _fit_all(experiment: Experiment, fits: Sequence[Fit]) -> Iterator[None]:
     """Small networks use one core far better than several, so on a CPU the fits run side by side."""
     alone = _device(experiment).type != "cpu" or any(processes(s) > 1 for s in experiment.branches.values())
     workers = 1 if alone else min(experiment.workers or min(cpu_count(), _MOST_WORKERS), len(fits))
@@ -107,7 +108,7 @@ def _usable(experiment: Experiment, offers: set[str]) -> tuple[dict[str, Extract
     for name, stage in experiment.branches.items():
         extractor = stage.build(logger=False)[0].extractor()
         if missing := extractor.needs - offers:
-            left_out[name] = f"it needs {'video' if 'video' in missing else min(missing)}, which the data lacks"
+            left_out[name] = f"it needs {'video' if 'video' in missing else min(missing)}, which most clips lack"
             say(f"Leaving out {name}: {left_out[name]}.")
         else:
             extractors[name] = extractor

@@ -41,7 +41,7 @@ def extract_all(
     def path(extractor: Extractor, recording: Recording) -> Path:
         facts = corpus.facts[recording.id]
         # Skeleton files are cut to the clip by the video's times, so the video counts for them too.
-        joints = (estimating or [source.layout, facts.skeleton]) if extractor.uses_joints else None
+        joints = (estimating or [source.layout, facts.skeleton, facts.details]) if extractor.uses_joints else None
         return entry("features", [recipes[extractor], facts.video, joints], ".npy")
 
     def note_cached(recording: Recording) -> list[Extractor]:

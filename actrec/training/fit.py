@@ -1,5 +1,7 @@
 """Training one branch on one split, and saving its scores."""
 
+import copy
+import gc
 import logging
 import pickle
 import signal
@@ -65,11 +67,12 @@ def processes(stage: Stage) -> int:
     return stage.build(logger=False)[1].world_size
 
 
-def run_fit(fit: Fit) -> Fit:
+def run_fit(fit: Fit) -> None:
     quieten_lightning()
     if processes(fit.stage) == 1:
-        _train(fit)
-        return fit
+        _train(copy.deepcopy(fit))  # the copy's features and trainer are freed; the plan's would stay to the end
+        gc.collect()
+        return
     # DDP starts its command again for each rank, so that command must be this fit alone.
     with tempfile.NamedTemporaryFile(suffix=".pickle") as file:
         pickle.dump(fit, file)
@@ -77,7 +80,6 @@ def run_fit(fit: Fit) -> Fit:
         status = subprocess.run([sys.executable, "-m", __name__, file.name], stdout=2, check=False).returncode
     if status:
         raise ActrecError(f"{fit.stage.key} stopped with status {status}; the cause is printed above.")
-    return fit
 
 
 def _train(fit: Fit) -> None:

@@ -1,20 +1,38 @@
 """Getting a run folder ready, without losing what it held."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from actrec.console import say
 from actrec.errors import BadFile
 from actrec.runs import Run
 from actrec.training.fit import Fit
 
+_LOCK = ".lock"
 
-def check_output(run: Run) -> None:
-    taken = run.root.is_file() or (run.root.is_dir() and any(run.root.glob("[!.]*")))
-    if taken and not run.manifest_file.is_file():
+
+@contextmanager
+def reserved(run: Run) -> Iterator[None]:
+    """Keep the folder for this experiment alone. A folder of other files is refused."""
+    lock = FileLock(run.root / _LOCK, blocking=False)
+    if run.root.is_file() or (any(run.root.glob("[!.]*")) and not run.manifest_file.is_file()):
         raise BadFile(run.root, "it holds other files than a run's", "Give --out a new or empty folder")
+    try:
+        lock.acquire()
+    except Timeout:
+        raise BadFile(run.root, "another experiment is running in it", "Give another --out") from None
+    try:
+        yield
+    finally:
+        (run.root / _LOCK).unlink(missing_ok=True)
+        lock.release()
+        with suppress(OSError):  # it goes only if the experiment stopped before writing anything
+            run.root.rmdir()
 
 
 def prepare_output(run: Run, fits: Sequence[Fit]) -> list[Fit]:
@@ -23,7 +41,7 @@ def prepare_output(run: Run, fits: Sequence[Fit]) -> list[Fit]:
         root = run.root.resolve()
         aside = next(path for n in count(1) if not (path := root.with_name(f"{root.name}.{n}")).exists())
         aside.mkdir()
-        for each in sorted(root.iterdir(), key=lambda path: path.name == run.results_file.name):
+        for each in sorted(set(root.iterdir()) - {root / _LOCK}, key=lambda path: path.name == run.results_file.name):
             shutil.move(each, aside)
         say(f"The finished run in {run.root} was moved to {aside}.")
         _copy_unchanged(fits, aside, run.root.absolute())

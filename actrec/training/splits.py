@@ -27,6 +27,9 @@ class Splits:
     def rows(self, ids: Sequence[str]) -> list[int]:
         return [self.row[clip] for clip in ids]
 
+    def classes_in(self, ids: Sequence[str]) -> int:
+        return int(self.targets[self.rows(ids)].any(0).sum())
+
     def deal(self, ids: Sequence[str], parts: int) -> list[Fold]:
         """A fold for each part of the clips, which is its test set."""
         part = partition(self.groups[self.rows(ids)], self.targets[self.rows(ids)], parts)
@@ -43,8 +46,9 @@ class Splits:
             learnt = self.targets[self.rows(inner.train)].any(0)
             val = tuple(clip for clip in inner.test if not self.targets[self.row[clip], ~learnt].any())
             if inner.train and val:
-                rounds.append((-learnt.sum(), replace(fold, train=inner.train, val=val)))
-        return [each for _, each in sorted(rounds, key=lambda pair: pair[0])][: data.val_rounds]
+                rounds.append(replace(fold, train=inner.train, val=val))
+        rounds.sort(key=lambda each: (-self.classes_in(each.train), len(each.val) > len(each.train)))
+        return rounds[: data.val_rounds]
 
 
 def make_splits(corpus: Corpus, looks: dict[str, np.ndarray]) -> Splits:
@@ -56,7 +60,9 @@ def make_splits(corpus: Corpus, looks: dict[str, np.ndarray]) -> Splits:
     splits = replace(splits, groups=_groups(corpus, splits, looks))
     given = corpus.listing.folds
     if given is None:
-        folds = splits.deal(ids, FOLDS)[: FOLDS if len(ids) <= CROSS_VALIDATE_UP_TO else 1]
+        folds = splits.deal(ids, FOLDS)
+        if len(ids) > CROSS_VALIDATE_UP_TO:
+            folds = [min(folds, key=lambda f: (-splits.classes_in(f.train), abs(len(f.test) - len(ids) / FOLDS)))]
         how = f"{len(folds)}-fold cross-validation" if len(folds) > 1 else f"{len(folds[0].test)} clips are held out"
         corpus.notes.append(f"No split was given: {how}, keeping {len(set(splits.groups))} groups whole.")
     else:

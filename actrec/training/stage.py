@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import torch
 import yaml
 from jsonargparse import ArgumentError
 from pytorch_lightning import LightningModule, Trainer
@@ -67,6 +68,7 @@ def _parse(stage: Stage) -> _StageCLI:
             load_from_checkpoint_support=False,
             parser_kwargs={"exit_on_error": False, "allow_abbrev": False},
             trainer_defaults={
+                "accelerator": "auto" if torch.cuda.is_available() else "cpu",  # Apple's GPUs lack float64
                 "devices": 1,
                 "check_val_every_n_epoch": 2,
                 "num_sanity_val_steps": 0,
