@@ -48,6 +48,9 @@ class Appearance(Branch):
         backbone = Backbone(self.backbone, self.size, self.pretrained)
         return JointFeatures(frames=self.frames, fps=self.fps, backbone=backbone, region=self.region)
 
+    def epochs(self, clips: int) -> int:
+        return max(super().epochs(clips), 15)  # no linear model stands beside it, so it must converge
+
     def make_classifier(self, task: Task) -> Classifier:
         joints, features = task.shape
         net = AppearanceBlocks(
