@@ -1,5 +1,6 @@
 """The name and the weights of a frozen timm network. `encoder.py` runs it."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -35,9 +36,20 @@ class Backbone(Part):
 Encode = Callable[[Backbone, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-def timm_config(name: str) -> Any:
-    import timm  # slow to import, and skeleton models never need it
+@cache
+def import_timm() -> Any:
+    """Late, as skeleton models never need it, and without the W&B client that it would load if it could."""
+    loaded = sys.modules.setdefault("wandb", None)  # type: ignore[arg-type]
+    try:
+        import timm
+    finally:
+        if loaded is None:
+            sys.modules.pop("wandb", None)
+    return timm
 
+
+def timm_config(name: str) -> Any:
+    timm = import_timm()
     try:
         config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
     except RuntimeError:  # a known architecture with an unknown tag

@@ -10,7 +10,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from actrec.features.backbone import Backbone, timm_config, weights_file
+from actrec.features.backbone import Backbone, import_timm, timm_config, weights_file
 
 _BATCH = 40
 _loading = threading.Lock()
@@ -55,8 +55,7 @@ class Encoder(nn.Module):
 
 @cache
 def load_encoder(backbone: Backbone, device: torch.device) -> Encoder:
-    import timm
-
+    timm = import_timm()
     options: dict[str, Any] = {}
     if timm_config(backbone.name).fixed_input_size:
         options["img_size"] = backbone.size

@@ -40,6 +40,10 @@ class Clips(Dataset):
             groups=torch.from_numpy(self.groups[indices]),
         )
 
+    def release(self) -> None:
+        """Free the features now. A trainer's cycles would keep them until a full garbage collection."""
+        vars(self).pop("_held", None)
+
     def _read(self, index: int) -> Tensor:
         return torch.from_numpy(np.load(self.paths[index]))
 

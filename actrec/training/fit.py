@@ -1,7 +1,6 @@
 """Training one branch on one split, and saving its scores."""
 
 import copy
-import gc
 import logging
 import pickle
 import signal
@@ -70,8 +69,10 @@ def processes(stage: Stage) -> int:
 def run_fit(fit: Fit) -> None:
     quieten_lightning()
     if processes(fit.stage) == 1:
-        _train(copy.deepcopy(fit))  # the copy's features and trainer are freed; the plan's would stay to the end
-        gc.collect()
+        own = copy.deepcopy(fit)  # Lightning ties itself to the data, and the plan is kept to the end
+        _train(own)
+        for clips in filter(None, (own.data.train, own.data.val, own.test)):
+            clips.release()
         return
     # DDP starts its command again for each rank, so that command must be this fit alone.
     with tempfile.NamedTemporaryFile(suffix=".pickle") as file:
