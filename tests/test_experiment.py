@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -236,7 +237,9 @@ def test_two_ranks_score_each_clip_once(figures, tmp_path):
 def test_an_interrupted_run_fails_and_then_resumes(tmp_path, stop, workers):
     data, options = write_arrays(tmp_path / "data"), [*ARRAYS, "--trainer.max_epochs=40"]
     args = tiny_args("folder", data, tmp_path / "run", *options, f"--workers={workers}")
-    process = subprocess.Popen([sys.executable, "-m", "actrec", *map(str, args)], start_new_session=True)
+    # A shell's background job inherits an ignored SIGINT.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = subprocess.Popen([sys.executable, "-m", "actrec", *map(str, args)], preexec_fn=listen)
     while process.poll() is None and not any(tmp_path.glob("run/folds/*/*/fit.json")):
         time.sleep(0.05)
     os.kill(process.pid, stop)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
-from typing import Literal, TypedDict
+from typing import ClassVar, Literal, TypedDict
 
 import torch
 from pytorch_lightning import LightningModule
@@ -52,6 +52,8 @@ class Branch(LightningModule):
     weight_decay: float = 0.05
     optimizer: Literal["adamw", "adam"] = "adamw"
     label_smoothing: float = 0.1
+
+    takes_steps: ClassVar[bool] = True  # without gradient steps, there is nothing for several devices to share
 
     def __post_init__(self) -> None:
         super().__init__()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import torch
 
@@ -42,6 +43,8 @@ class PCNN(Branch):
     select: bool = True
     all_can_win: bool = True
     c: float = 10.0
+
+    takes_steps: ClassVar[bool] = False
 
     def extractor(self) -> PartFeatures:
         backbone = Backbone(self.backbone, self.size, self.pretrained)

@@ -63,7 +63,8 @@ def quieten_lightning() -> None:
 
 
 def processes(stage: Stage) -> int:
-    return stage.build(logger=False)[1].world_size
+    branch, trainer = stage.build(logger=False)
+    return trainer.world_size if branch.takes_steps else 1
 
 
 def run_fit(fit: Fit) -> None:
@@ -115,6 +116,8 @@ def _train(fit: Fit) -> None:
 def _trainer_settings(fit: Fit) -> dict[str, object]:
     given = fit.stage.settings["trainer"]
     settings: dict[str, object] = {"default_root_dir": fit.folder}
+    if not fit.stage.build(logger=False)[0].takes_steps:
+        settings |= {"devices": 1, "strategy": "auto"}
     if given["logger"] is None:
         settings["logger"] = CSVLogger(fit.folder, name="", version="", flush_logs_every_n_steps=1)
     on_gpu = given["accelerator"] != "cpu" and torch.cuda.is_available()
