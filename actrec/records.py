@@ -8,6 +8,8 @@ import numpy as np
 
 from actrec.layouts import Layout
 
+JOINT_ARRAYS = ("confidence", "world", "image", "heat")  # a skeleton's fields with axes of people and frames
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -39,7 +41,7 @@ class Skeleton:
 
     def take(self, rows: np.ndarray) -> "Skeleton":
         """Keep these frames."""
-        arrays = {name: getattr(self, name) for name in ("confidence", "world", "image", "heat")}
+        arrays = {name: getattr(self, name) for name in JOINT_ARRAYS}
         kept = {name: array[:, rows] for name, array in arrays.items() if array is not None}
         return replace(self, **kept, frames=None if self.frames is None else self.frames[rows])
 
@@ -76,7 +78,7 @@ class Listing:
 
     recordings: list[Recording]
     labels: Labels
-    folds: list[Fold] | None = None  # None: split automatically. One fold with no test clips: hold some out
+    folds: list[Fold] | None = None  # None: split automatically
     layout: Layout | None = None  # of the skeleton files
     expected_clips: int | None = None  # in the whole dataset; fewer marks the result as partial
     mean_over_folds: bool = False  # the protocol averages the folds' scores and does not pool their clips

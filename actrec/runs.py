@@ -1,9 +1,12 @@
 """The run folder: where each thing is kept. docs/architecture.md describes the files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from actrec.errors import BadFile
 from actrec.records import Labels
@@ -62,3 +65,14 @@ class Run:
     def scores(self, fold: int, name: str, split: str) -> Scores:
         """The scores on the "val" or "test" clips."""
         return Scores.load(self.stage(fold, name) / f"{split}.npz")
+
+    def stacked(self, fold: int, branches: Sequence[str], split: str) -> tuple[tuple[str, ...], np.ndarray]:
+        """The clips that any of the branches scored, and their (clips, branches, classes) logits."""
+        scores = [self.scores(fold, branch, split) for branch in branches]
+        ids = tuple(sorted({clip for each in scores for clip in each.ids}))
+        return ids, np.stack([each.select(ids).logits for each in scores], 1)
+
+
+def main_stage(stages: Sequence[str]) -> str:
+    """The stage that stands for the run. Fusions come after branches."""
+    return "fusion" if "fusion" in stages else stages[-1]

@@ -30,10 +30,10 @@ from actrec.inference.watch import Watch
 from actrec.readers.stream import Source
 from actrec.readers.video import Video
 from actrec.storage import read_json
+from benchmarks.cost import ACTREC
 from benchmarks.footage import Truth, join, loop, serving, side_by_side, transport_chunks, write_video
 
 FPS = 25  # Weizmann's
-ACTREC = [sys.executable, "-m", "actrec"]
 
 
 @dataclass

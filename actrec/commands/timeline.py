@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 
-import cv2
 import torch
 from joblib import cpu_count
 from rich.live import Live
 
 from actrec.console import messages, say
 from actrec.errors import ActrecError, BadFile
+from actrec.features.threads import library_threads
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.render import Movie, TimelineMovie, caption
 from actrec.inference.segment_files import clock, write_csv, write_vtt
@@ -39,7 +39,8 @@ def main(args: Namespace) -> int:
     )
     with ExitStack() as stack:
         signals = stack.enter_context(_stopping(watch.stop))
-        stack.enter_context(_sharing_cores())
+        # Decoding and pose need a core of their own. Torch's spinning threads would take it.
+        stack.enter_context(library_threads(max(min(torch.get_num_threads(), cpu_count() - 2), 1)))
         movie = args.render and TimelineMovie(timeline, stack.enter_context(Movie(args.render)), watch.plain)
         output = stack.enter_context(closing(_Output(args)))
         say(f"Reading {source.name}: window {timeline.window:.1f} s, threshold {timeline.threshold:.2f}.")
@@ -139,16 +140,3 @@ def _stopping(stop: threading.Event) -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-@contextmanager
-def _sharing_cores() -> Iterator[None]:
-    """Decoding and pose need a core of their own. Torch's spinning threads would take it."""
-    before = torch.get_num_threads(), cv2.getNumThreads()
-    torch.set_num_threads(max(min(before[0], cpu_count() - 2), 1))
-    cv2.setNumThreads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before[0])
-        cv2.setNumThreads(before[1])

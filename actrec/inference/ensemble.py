@@ -10,7 +10,7 @@ from actrec.errors import ActrecError
 from actrec.inference.predictor import Probabilities
 from actrec.nets.blend import Blend
 from actrec.nets.store import load_classifier, load_net
-from actrec.runs import RECEIPT, Run
+from actrec.runs import RECEIPT, Run, main_stage
 from actrec.storage import read_json
 
 
@@ -66,6 +66,6 @@ def _blend(run: Run, fold: int) -> Blend:
     if not fusions:
         labels = run.labels
         return Blend(classes=len(labels.names), multilabel=labels.multilabel, branches=tuple(run.manifest["branches"]))
-    blend = load_net(run.stage(fold, "fusion" if "fusion" in fusions else fusions[-1]))
+    blend = load_net(run.stage(fold, main_stage(fusions)))
     assert isinstance(blend, Blend)
     return blend

@@ -14,17 +14,16 @@ from actrec.pose.retarget import retarget
 from actrec.pose.tracking import check_people
 from actrec.readers.skeleton import SKELETON_SUFFIXES, skeleton_beside
 from actrec.readers.stream import Frame, Source
-from actrec.records import Recording, Skeleton
+from actrec.records import JOINT_ARRAYS, Recording, Skeleton
 
 People = dict[int, Skeleton]  # one frame of one person each, by track id, the main one first
 FindPeople = Callable[[Frame], People]
 
-_ARRAYS = ("confidence", "world", "image", "heat")
 _LEAST_SHARE = 0.25  # of a clip's frames that must show a person for them to be labelled
 
 
 def split_people(skeleton: Skeleton) -> list[Skeleton]:
-    arrays = {name: array for name in _ARRAYS if (array := getattr(skeleton, name)) is not None}
+    arrays = {name: array for name in JOINT_ARRAYS if (array := getattr(skeleton, name)) is not None}
     rows = range(len(skeleton.confidence))
     return [replace(skeleton, **{name: array[[row]] for name, array in arrays.items()}) for row in rows]
 
@@ -37,7 +36,7 @@ def assemble(frames: Sequence[Sequence[Skeleton | None]]) -> Skeleton | None:
     first, shape = seen[0][2], (max(row for row, _, _ in seen) + 1, len(frames))
     arrays = {
         name: np.zeros(shape + array.shape[2:], array.dtype)
-        for name in _ARRAYS
+        for name in JOINT_ARRAYS
         if (array := getattr(first, name)) is not None
     }
     for row, column, each in seen:

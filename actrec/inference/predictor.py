@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,10 @@ class Predictor:
     encode: Encode
     ensemble: Callable[[Mapping[str, np.ndarray]], Probabilities]
 
+    @cached_property
+    def uses_joints(self) -> bool:
+        return bool(self.source.layout) and any(each.uses_joints for each in self.extractors.values())
+
     def predict(self, path: Path | str) -> Prediction:
         """Classify a video, a folder of frames or a skeleton file."""
         return self.name(str(path), self.ensemble(self.features(self.open(Path(path).expanduser()))))
@@ -66,8 +71,7 @@ class Predictor:
         """The clip, with joints from the kind of source that the run learnt from."""
         if not path.exists():
             raise BadFile(path, "there is no such file or folder", "Check the path")
-        from_files = not self.source.estimator and any(each.uses_joints for each in self.extractors.values())
-        from_files = from_files and bool(self.source.layout)
+        from_files = self.uses_joints and not self.source.estimator
         if path.is_file() and path.suffix.lower() in SKELETON_SUFFIXES:
             if not from_files:
                 raise BadFile(path, "it is a skeleton file, and this run learnt from videos", "Give a video")

@@ -20,7 +20,6 @@ class Recognizer(Predictor):
         self.folds = range(len(self.ensemble.models)) if fold is None else [fold]
         self.extractors = {name: from_spec(run.manifest["branches"][name]) for name in self.ensemble.branches}
         self.source = from_spec(run.manifest["joints"])
-        self.uses_joints = bool(self.source.layout) and any(each.uses_joints for each in self.extractors.values())
         self.encode = TorchEncode(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
 
     @classmethod

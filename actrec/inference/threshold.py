@@ -31,9 +31,8 @@ class Validation:
         truth = {clip["id"]: clip["labels"] for clip in read_json(run.clips_file)["clips"]}
         logits, targets, answers = [], [], []
         for fold, model in zip(recognizer.folds, recognizer.ensemble.models, strict=True):
-            scores = [run.scores(fold, branch, "val") for branch in branches]
-            ids = sorted({clip for each in scores for clip in each.ids})
-            stacked = torch.from_numpy(np.stack([each.select(ids).logits for each in scores], 1))
+            ids, saved = run.stacked(fold, branches, "val")
+            stacked = torch.from_numpy(saved)
             answers.append(~stacked.isnan().any(-1))
             logits.append(model.blend(stacked, answers[-1]).detach())
             targets.append(labels.encode([truth[clip] for clip in ids]))

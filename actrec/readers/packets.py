@@ -12,6 +12,7 @@ from av.container import InputContainer
 
 from actrec.errors import BadFile
 from actrec.readers.pixels import Size, check_resolution, orientation, upright_size
+from actrec.storage import Stamp, stamp
 
 COPY_AGAIN = "Copy or download it again, or re-encode it with ffmpeg"
 
@@ -60,14 +61,13 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
 
 
 def scan(path: Path) -> Scan:
-    stat = path.stat()
-    if not stat.st_size:
+    if not path.stat().st_size:
         raise BadFile(path, "the file is empty", "Copy or download it again")
-    return _scan(path, (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    return _scan(path, stamp(path))
 
 
 @lru_cache(maxsize=16)  # a long file is opened once for each of its parts
-def _scan(path: Path, _version: tuple[int, ...]) -> Scan:
+def _scan(path: Path, _version: Stamp) -> Scan:
     with open_video(path) as (container, stream):
         packets, first = _read_packets(path, container, stream)
         kind = container.format.name.split(",")[0]
@@ -113,7 +113,7 @@ def _read_packets(path: Path, container: InputContainer, stream: av.VideoStream)
         if packet.stream is not stream:
             continue
         if packet.size:
-            stamps = (_MISSING if stamp is None else stamp for stamp in (packet.pts, packet.dts))
+            stamps = (_MISSING if each is None else each for each in (packet.pts, packet.dts))
             rows.append((*stamps, packet.duration or 0, packet.is_keyframe, packet.is_discard))
         frames = frames or decode_leading(packet)
     if broken_off or end < promised_end(container, stream, len(rows)):

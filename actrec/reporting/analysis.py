@@ -10,8 +10,8 @@ from scipy.special import expit, softmax
 from actrec.nets.blend import Blend
 from actrec.nets.store import load_net
 from actrec.reporting.intervals import Resampling, average_precisions, hits, ratio
-from actrec.reporting.results import Outcome, main_stage
-from actrec.runs import Run
+from actrec.reporting.results import Outcome
+from actrec.runs import Run, main_stage
 from actrec.scores import Scores
 from actrec.storage import read_json
 

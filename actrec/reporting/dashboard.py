@@ -21,9 +21,8 @@ from actrec.errors import ActrecError
 from actrec.reporting.curves import mean_curve, read_curves, read_rows
 from actrec.reporting.findings import clip_sheet
 from actrec.reporting.report import Chapter
-from actrec.reporting.results import main_stage
 from actrec.reporting.sheets import Sheet
-from actrec.runs import METRICS
+from actrec.runs import METRICS, main_stage
 from actrec.storage import digest, read_json, write_json
 from actrec.training.experiment import Prepared
 from actrec.training.fit import Fit

@@ -55,11 +55,6 @@ class Outcome:
         return round(float(np.mean(values)), 6) if values else None
 
 
-def main_stage(stages: Sequence[str]) -> str:
-    """The stage that stands for the run. Fusions come after branches."""
-    return "fusion" if "fusion" in stages else stages[-1]
-
-
 def summarise(run: Run) -> dict[str, Any]:
     outcome, manifest = Outcome(run), run.manifest
     tests = {stage: outcome.test(stage) for stage in outcome.stages}

@@ -1,11 +1,8 @@
 """Filling the feature cache for a whole dataset."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import cv2
 import torch
 
 from actrec.console import say
@@ -15,6 +12,7 @@ from actrec.features.cache import entry, features_shape, load_skeleton, save_fea
 from actrec.features.encoder import TorchEncode
 from actrec.features.extract import Clip, JointSource
 from actrec.features.survey import parsed_skeleton
+from actrec.features.threads import library_threads
 from actrec.records import Recording
 from actrec.specs import to_spec
 from actrec.storage import digest
@@ -69,20 +67,8 @@ def extract_all(
     pending = {recording: missing for recording in corpus.recordings if (missing := note_cached(recording))}
     say(f"Features: {len(corpus.recordings) - len(pending)} clips are cached, {len(pending)} to extract.")
     if pending:
-        with _one_thread_each():
+        # A clip a core keeps all cores busy while others decode, which splitting one clip's work would not.
+        with library_threads(1):
             done = list(each_clip("Extracting", extract, list(pending)))
         corpus.set_aside({recording.id: result for recording, result in done if isinstance(result, BadFile)})
     return found
-
-
-@contextmanager
-def _one_thread_each() -> Iterator[None]:
-    """A clip a core keeps all cores busy while others decode, which splitting one clip's work would not."""
-    threads = torch.get_num_threads(), cv2.getNumThreads()
-    torch.set_num_threads(1)
-    cv2.setNumThreads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads[0])
-        cv2.setNumThreads(threads[1])

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.data import DataLoader
 
 from actrec.nets.store import save_net
@@ -28,18 +26,13 @@ def fuse(run: Run, fold: int, name: str, stage: Stage, branches: Sequence[str], 
     fused = tuple(branch for branch in branches if branch in (fusion.branches or branches))
     fusion.build(fused, splits.labels)
 
-    def stack(split: str) -> tuple[tuple[str, ...], Tensor]:
-        scores = [run.scores(fold, branch, split) for branch in fused]
-        ids = tuple(sorted({clip for each in scores for clip in each.ids}))
-        return ids, torch.from_numpy(np.stack([each.select(ids).logits for each in scores], 1))
-
-    ids, logits = stack("val")
+    stacked = {split: run.stacked(fold, fused, split) for split in ("val", "test")}
+    ids, logits = stacked["val"]
     if ids and fusion.learn:
-        batch = logits, torch.from_numpy(splits.targets[splits.rows(ids)])
+        batch = torch.from_numpy(logits), torch.from_numpy(splits.targets[splits.rows(ids)])
         trainer.fit(fusion, DataLoader([batch], batch_size=None))  # type: ignore[arg-type]
-    for split in ("val", "test"):
-        ids, logits = stack(split)
+    for split, (ids, logits) in stacked.items():
         with torch.no_grad():
-            scores = Scores(ids, splits.labels.names, fusion.predict_step(logits).numpy())
+            scores = Scores(ids, splits.labels.names, fusion.predict_step(torch.from_numpy(logits)).numpy())
         scores.save(run.stage(fold, name) / f"{split}.npz")
     save_net(run.stage(fold, name), fusion.blend)
