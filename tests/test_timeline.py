@@ -17,7 +17,7 @@ import pytest
 from actrec import Recognizer, Timeline, read_frames
 from actrec.errors import ActrecError, BadFile
 from actrec.inference.relay import relay
-from actrec.inference.segment_files import write_vtt
+from actrec.inference.segment_files import write_csv, write_vtt
 from actrec.inference.segments import Segment, Segmenter
 from actrec.inference.threshold import Validation, choose_threshold, leading
 from actrec.inference.timeline import Metronome
@@ -334,3 +334,8 @@ def test_ctrl_c_keeps_what_was_found(trained, chunks, tmp_path):
     assert process.returncode == 130, err
     assert len((tmp_path / "a.csv").read_text().splitlines()) - 1 == len(out.splitlines()) > 0
     assert Video(tmp_path / "a.mp4").duration > 0.5
+
+
+def test_a_label_stays_text_in_a_spreadsheet(tmp_path):
+    write_csv(tmp_path / "segments.csv", [Segment(0.0, 1.5, "=1+1", 0.9, None)])
+    assert (tmp_path / "segments.csv").read_text().splitlines()[1] == "0.0,1.5,'=1+1,0.9,"

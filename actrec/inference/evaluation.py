@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 import yaml
 from scipy.special import logit
 
@@ -61,8 +60,7 @@ def score_clips(recognizer: Recognizer, corpus: Corpus, skip_unreadable: bool) -
     elif corpus.recordings and not corpus.offered()["video"]:
         raise ActrecError("The data has only skeleton files, and this run learnt from videos. Give videos.")
     corpus.require_readable(skip_unreadable)
-    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    found = extract_all(corpus, list(extractors.values()), source, device)
+    found = extract_all(corpus, list(extractors.values()), source, recognizer.device)
     corpus.require_readable(skip_unreadable)
 
     ids, classes = tuple(recording.id for recording in corpus.recordings), recognizer.labels.names

@@ -20,7 +20,8 @@ class Recognizer(Predictor):
         self.folds = range(len(self.ensemble.models)) if fold is None else [fold]
         self.extractors = {name: from_spec(run.manifest["branches"][name]) for name in self.ensemble.branches}
         self.source = from_spec(run.manifest["joints"])
-        self.encode = TorchEncode(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.encode = TorchEncode(self.device)
 
     @classmethod
     def load(cls, run: Path | str, fold: int | None = None, estimate_joints: bool = False) -> "Recognizer":

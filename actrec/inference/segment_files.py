@@ -7,12 +7,13 @@ from dataclasses import astuple, fields
 from pathlib import Path
 
 from actrec.inference.segments import Segment
-from actrec.storage import atomic
+from actrec.storage import atomic, inert
 
 
 def write_csv(path: Path, segments: Sequence[Segment]) -> None:
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([[field.name for field in fields(Segment)], *map(astuple, segments)])
+        rows = [[field.name for field in fields(Segment)], *map(astuple, segments)]
+        csv.writer(file).writerows(map(inert, row) for row in rows)
 
 
 def write_vtt(path: Path, segments: Sequence[Segment]) -> None:

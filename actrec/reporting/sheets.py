@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from actrec.storage import inert
+
 Cell = str | int | float | None
 
 _LATEX = str.maketrans(
@@ -29,7 +31,7 @@ class Sheet:
     def save_csv(self, path: Path) -> None:
         with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to read UTF-8
             writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-            writer.writerows([_inert(cell) for cell in row] for row in (self.header, *self.rows))
+            writer.writerows([inert(cell) for cell in row] for row in (self.header, *self.rows))
 
     def save_latex(self, path: Path) -> None:
         header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (self.header, *self.rows))
@@ -41,11 +43,6 @@ class Sheet:
 def points(share: float | None) -> float | None:
     """In percent. Adding zero drops the sign of -0.0."""
     return None if share is None or math.isnan(share) else round(100 * float(share), 1) + 0.0
-
-
-def _inert(cell: Cell) -> Cell:
-    """A spreadsheet runs a cell that begins like a formula, even a quoted one."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[-+=@]", cell) else cell
 
 
 def _latex(cell: Cell) -> str:
