@@ -14,12 +14,15 @@ _HOMES = {
     "Appearance": "branches.appearance",
     "Attention": "branches.attention",
     "DeepTemporal": "branches.deep_temporal",
+    "EndToEnd": "branches.end_to_end",
     "Fusion": "fusion",
     "Graph": "branches.graph",
     "PCNN": "branches.pcnn",
     "Pose": "branches.pose",
+    "PoseEstimator": "branches.pose_estimator",
     "Recognizer": "inference.recognizer",
     "Timeline": "inference.timeline",
+    "Trajectories": "branches.trajectories",
     "read_frames": "readers.video",
 }
 __all__ = list(_HOMES)

@@ -43,6 +43,13 @@ def make_parser() -> ArgumentParser:
     experiment.add_argument("--no-report", action="store_true", help="do not write RUN/report.html")
     experiment.add_argument("--wandb-frames", action="store_true", help="send the report's frames to W&B")
 
+    summary = "train a pose network, to use in place of BlazePose"
+    epilog = "Any setting can be overridden, as in --trainer.max_epochs=5. Use the result with --data.estimator DIR."
+    pose = commands.add_parser("pose", help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+    pose.add_argument("experiment", metavar="NAME|FILE.yaml", help="such as demo or folder")
+    pose.add_argument("--out", type=_path, metavar="DIR", help="the network's folder (default: runs/pose-NAME)")
+    pose.set_defaults(overrides=[])
+
     summary = "explain a run, or compare several, in one HTML page"
     report = commands.add_parser("report", help=summary, description=summary)
     report.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="the folders of finished runs")

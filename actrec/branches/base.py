@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
-from typing import ClassVar, Literal, TypedDict
+from typing import ClassVar, Literal, NotRequired, TypedDict
 
 import torch
 from pytorch_lightning import LightningModule
@@ -25,6 +25,7 @@ class Batch(TypedDict):
     lengths: Tensor  # (clips,), frames before the padding
     targets: Tensor  # (clips, classes), 0 or 1
     groups: Tensor  # (clips,), equal for clips that must stay on one side of a split
+    supervision: NotRequired[Tensor]  # (clips, frames, ...): see `Branch.supervision`
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,10 @@ class Branch(LightningModule):
 
     def extractor(self) -> Extractor:
         raise NotImplementedError
+
+    def supervision(self) -> Extractor | None:
+        """Extracts further targets of the training clips. Prediction never runs it. They are zero where it abstains."""
+        return None
 
     def make_classifier(self, task: Task) -> Classifier:
         raise NotImplementedError

@@ -10,7 +10,6 @@ from actrec.export.graphs import write_backbone, write_branch, write_fusion
 from actrec.export.runtime import FORMAT, MANIFEST
 from actrec.export.sources import write_sources
 from actrec.features.backbone import Backbone
-from actrec.features.joints import Joints
 from actrec.features.shots import VideoExtractor
 from actrec.inference.recognizer import Recognizer
 from actrec.pose.weights import SHA256, read_weights
@@ -73,8 +72,7 @@ def _branch(folder: Path, recognizer: Recognizer, name: str) -> dict[str, Any]:
     folds = zip(recognizer.folds, recognizer.ensemble.models, strict=True)
     models = {f"branches/{name}-{number}.onnx": model.classifiers.get(name) for number, model in folds}
     extractor, shape = recognizer.extractors[name], recognizer.run.manifest["shapes"][name]
-    assert isinstance(extractor, Joints | VideoExtractor)  # `Clip` runs no other kind
-    most_frames = extractor.max_frames if isinstance(extractor, Joints) else extractor.frames
+    most_frames = extractor.most_frames
     if trained := {folder / file: model for file, model in models.items() if model is not None}:
         write_branch(trained, shape, most_frames)
     files = [None if model is None else file for file, model in models.items()]

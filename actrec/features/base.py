@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from actrec.readers.video import Video
 from actrec.specs import Part
 
 
@@ -22,6 +25,23 @@ class Extractor(Part):
         """Whether joints change its output. It may use them without needing them."""
         return bool(self.needs - {"video"})
 
+    @property
+    def most_frames(self) -> int:
+        """The longest that its output can be."""
+        raise NotImplementedError
+
     def fingerprint(self) -> list[str]:
         """Identify the weights that it runs."""
         return []
+
+
+@dataclass(frozen=True, kw_only=True)
+class FootageExtractor(Extractor):
+    """Reads the video itself, as it needs more than a few frames, each on its own."""
+
+    @property
+    def needs(self) -> frozenset[str]:
+        return frozenset({"video"})
+
+    def describe(self, video: Video) -> np.ndarray:
+        raise NotImplementedError

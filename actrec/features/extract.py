@@ -9,11 +9,11 @@ import numpy as np
 from actrec.errors import BadFile
 from actrec.features import flow
 from actrec.features.backbone import Encode
-from actrec.features.base import Extractor
+from actrec.features.base import Extractor, FootageExtractor
 from actrec.features.joints import Joints
 from actrec.features.shots import Shot, VideoExtractor, find_person
 from actrec.layouts import Layout
-from actrec.pose.blazepose import BlazePose
+from actrec.pose.estimator import Estimator
 from actrec.readers.skeleton import read_skeleton
 from actrec.readers.video import Video
 from actrec.records import Recording, Skeleton
@@ -29,7 +29,7 @@ class JointSource(Part):
 
     layout: Layout
     spaces: tuple[str, ...] = ("2D joints", "3D joints")
-    estimator: BlazePose | None = None
+    estimator: Estimator | None = None
 
 
 def spread_times(duration: float, count: int) -> np.ndarray:
@@ -60,6 +60,8 @@ class Clip:
     def _describe(self, extractor: Extractor) -> np.ndarray:
         if isinstance(extractor, VideoExtractor) and self.recording.video:
             return extractor.describe(self.shots(extractor), self.encode)
+        if isinstance(extractor, FootageExtractor) and self.recording.video:
+            return extractor.describe(self.video)
         if isinstance(extractor, Joints) and self.skeleton:
             return extractor.describe(self.skeleton)
         return np.empty(0, np.float16)
@@ -93,7 +95,7 @@ class Clip:
             self.whole_skeleton = read_skeleton(self.recording.skeleton, self.source.layout)
         return self._cut(self.whole_skeleton) if self.whole_skeleton else None
 
-    def _estimate(self, estimator: BlazePose) -> Skeleton:
+    def _estimate(self, estimator: Estimator) -> Skeleton:
         indices, repeats = np.unique(self._pick(estimator.frames), return_inverse=True)
         self._decode(indices)
         frames = [self._frames[index] for index in indices]

@@ -35,6 +35,10 @@ class Joints(Extractor):
     def needs(self) -> frozenset[str]:
         return frozenset({f"{self.dimensions}D joints" if self.dimensions else "joints"})
 
+    @property
+    def most_frames(self) -> int:
+        return self.max_frames
+
     def describe(self, skeleton: Skeleton) -> np.ndarray:
         """Give float16 (frames, people, joints, channels), with no frames if nobody was seen."""
         body = anatomy(skeleton.layout)

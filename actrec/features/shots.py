@@ -98,6 +98,10 @@ class VideoExtractor(Extractor):
     def uses_joints(self) -> bool:
         return "2D joints" in self.needs or any(look.region != "frame" for look in self.looks)
 
+    @property
+    def most_frames(self) -> int:
+        return self.frames
+
     def fingerprint(self) -> list[str]:
         return [look.backbone.fingerprint() for look in self.looks]
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from actrec.errors import ActrecError
 from actrec.layouts import BLAZEPOSE33, Layout
+from actrec.pose.estimator import Estimator
 from actrec.pose.networks import JOINTS, PEAKS, Pose
 from actrec.pose.tracking import Tracker, check_people, follow, same_person
 from actrec.pose.weights import SHA256
 from actrec.records import Skeleton
-from actrec.specs import Part
 
 __all__ = ["BlazePose", "Tracker"]
 
@@ -21,17 +21,7 @@ _SHAPES = {"confidence": (), "world": (3,), "image": (2,), "heat": (PEAKS, 3)}  
 
 
 @dataclass(frozen=True, kw_only=True)
-class BlazePose(Part):
-    """The pose estimator.
-
-    Args:
-        frames: How many frames of a clip to estimate, evenly spaced in time.
-        people: The most people to follow at once.
-    """
-
-    frames: int = 40
-    people: int = 1
-
+class BlazePose(Estimator):
     def __post_init__(self) -> None:
         check_people(self.people)
         if self.frames < 1:

@@ -24,6 +24,7 @@ class Clips(Dataset):
     paths: list[str]
     targets: np.ndarray  # (clips, classes); zeros for test clips, whose labels a fit is never given
     groups: np.ndarray  # (clips,)
+    supervision: list[str | None] | None = None  # paths, for a branch that has further targets
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -33,12 +34,19 @@ class Clips(Dataset):
 
     def collate(self, indices: list[int]) -> Batch:
         features = [self._held[index] if self._held else self._read(index) for index in indices]
-        return Batch(
+        batch = Batch(
             features=pad_sequence(features, batch_first=True),
             lengths=torch.tensor([len(each) for each in features]),
             targets=torch.from_numpy(self.targets[indices]),
             groups=torch.from_numpy(self.groups[indices]),
         )
+        if self.supervision:
+            blank = torch.from_numpy(np.load(next(filter(None, self.supervision))))[:0]
+            rows = [torch.from_numpy(np.load(path)) if (path := self.supervision[i]) else blank for i in indices]
+            batch["supervision"] = pad_sequence(
+                [batch["features"].new_zeros(batch["features"].shape[1], *blank.shape[1:]), *rows], batch_first=True
+            )[1:]
+        return batch
 
     def release(self) -> None:
         """Free the features now. A trainer's cycles would keep them until a full garbage collection."""

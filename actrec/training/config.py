@@ -21,7 +21,7 @@ from actrec.training.data import ActionData
 from actrec.training.stage import Stage, refusal
 
 _KINDS = ("branches", "fusions")
-_PATHS = ("root", "manifest")
+_PATHS = ("root", "manifest", "estimator")
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class ActionData(LightningDataModule):
         root: The dataset's folder.
         joints: Where joints come from: skeleton files, or the pose estimator. "auto" takes the
             files, unless more clips have a video than a skeleton.
+        estimator: A folder that `actrec pose` wrote, to estimate joints with. None: BlazePose.
         pose_frames: Frames of a clip that the estimator reads, evenly in time.
         people: People that the estimator follows.
         skip_unreadable: Leave out clips that cannot be read, and list them in the results.
@@ -34,6 +35,7 @@ class ActionData(LightningDataModule):
 
     root: Path | None = None
     joints: Literal["auto", "files", "estimated"] = "auto"
+    estimator: Path | None = None
     pose_frames: int = 40
     people: int = 1
     skip_unreadable: bool = False

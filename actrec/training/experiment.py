@@ -18,13 +18,14 @@ from actrec.runs import FORMAT, Run
 from actrec.specs import to_spec
 from actrec.storage import write_json
 from actrec.training.config import Experiment
-from actrec.training.corpus import Corpus, choose_joints, gather, unusable_clips
+from actrec.training.corpus import Corpus, gather
 from actrec.training.duplicates import exact_copies
 from actrec.training.extraction import Features, extract_all
 from actrec.training.fine_tune import FineTune
 from actrec.training.fit import Fit, processes, run_fit
 from actrec.training.fusing import collect_validation, fuse
 from actrec.training.history import content_of
+from actrec.training.joint_source import choose_joints, unusable_clips
 from actrec.training.output import prepare_output
 from actrec.training.plan import plan_fits
 from actrec.training.splits import Splits, make_splits, require_two_classes
@@ -56,7 +57,8 @@ def prepare(experiment: Experiment, run: Run) -> Prepared:
     if tune:
         tune.check(extractors, source, corpus)
 
-    found = extract_all(corpus, list(extractors.values()), source, _device(experiment))
+    teachers = {name: each for name in extractors if (each := experiment.branches[name].module().supervision())}
+    found = extract_all(corpus, [*extractors.values(), *teachers.values()], source, _device(experiment))
     corpus.require_readable(experiment.data.skip_unreadable)
     left_out |= {name: "no clip shows a person" for name, each in extractors.items() if not found[each].paths}
     extractors = {name: each for name, each in extractors.items() if name not in left_out}
@@ -66,7 +68,8 @@ def prepare(experiment: Experiment, run: Run) -> Prepared:
     if tune:
         splits = tune.without_leaks(splits, corpus)
     features = {name: found[each] for name, each in extractors.items()}
-    fits = plan_fits(experiment, run, splits, features, source.layout, tune)
+    supervision = {name: found[each] for name, each in teachers.items()}
+    fits = plan_fits(experiment, run, splits, features, supervision, source.layout, tune)
 
     pending = prepare_output(run, fits)
     if tune:
@@ -76,6 +79,8 @@ def prepare(experiment: Experiment, run: Run) -> Prepared:
     write_json(
         run.manifest_file, manifest | {"left_out": left_out, "extraction_seconds": time.perf_counter() - started}
     )
+    if source.estimator:
+        source.estimator.store(run.root)
     write_json(run.clips_file, _clips(corpus, splits) | {"inherited": tune.inherited() if tune else []})
     run.config_file.write_text(yaml.safe_dump(experiment.settings, sort_keys=False, allow_unicode=True), "utf-8")
     return Prepared(experiment, run, splits, fits, pending)
@@ -106,7 +111,7 @@ def _usable(experiment: Experiment, offers: set[str]) -> tuple[dict[str, Extract
     """The extractors of the branches whose needs the data meets, and why the others are left out."""
     extractors, left_out = {}, {}
     for name, stage in experiment.branches.items():
-        extractor = stage.build(logger=False)[0].extractor()
+        extractor = stage.module().extractor()
         if missing := extractor.needs - offers:
             left_out[name] = f"it needs {'video' if 'video' in missing else min(missing)}, which most clips lack"
             say(f"Leaving out {name}: {left_out[name]}.")

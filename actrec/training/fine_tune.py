@@ -145,7 +145,7 @@ class FineTune:
             )
         folder = self.source.stage(fold, branch)
         old = load_net(folder)
-        new = stage.build(logger=False)[0].make_classifier(replace(task, labels=self.source.labels)).net
+        new = stage.module().make_classifier(replace(task, labels=self.source.labels)).net
         if _shapes(old) != _shapes(new):
             raise self._misfit(f"its {branch} network has another size ({_difference(to_spec(old), to_spec(new))})")
         wider = _shapes(replace(old, classes=old.classes + 1))

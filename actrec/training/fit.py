@@ -116,7 +116,7 @@ def _train(fit: Fit) -> None:
 def _trainer_settings(fit: Fit) -> dict[str, object]:
     given = fit.stage.settings["trainer"]
     settings: dict[str, object] = {"default_root_dir": fit.folder}
-    if not fit.stage.build(logger=False)[0].takes_steps:
+    if not fit.stage.module().takes_steps:
         settings |= {"devices": 1, "strategy": "auto"}
     if given["logger"] is None:
         settings["logger"] = CSVLogger(fit.folder, name="", version="", flush_logs_every_n_steps=1)

@@ -28,6 +28,7 @@ def plan_fits(
     run: Run,
     splits: Splits,
     features: dict[str, Features],
+    supervision: dict[str, Features],
     layout: Layout,
     tune: FineTune | None,
 ) -> list[Fit]:
@@ -36,12 +37,16 @@ def plan_fits(
         rows = splits.rows(kept := [clip for clip in ids if clip in paths])
         return Clips(kept, [paths[clip] for clip in kept], splits.targets[rows] * labelled, splits.groups[rows])
 
+    def supervised(branch: str, train: Clips) -> Clips:
+        paths = [supervision[branch].paths.get(clip) for clip in train.ids] if branch in supervision else []
+        return replace(train, supervision=paths) if any(paths) else train
+
     fits = []
     for number, fold in enumerate(splits.folds):
         for title, split in _rounds(experiment, splits, fold):
             for branch in features:
                 stage, final = experiment.branches[branch], title == "final"
-                train, val = clips(branch, split.train), clips(branch, split.val)
+                train, val = supervised(branch, clips(branch, split.train)), clips(branch, split.val)
                 data = experiment.data.serving(train, val, stage.settings["data"]["batch_size"])
                 test = clips(branch, fold.test, labelled=False) if final else None
                 task = Task(splits.labels, features[branch].shape, layout)
@@ -65,14 +70,14 @@ def _rounds(experiment: Experiment, splits: Splits, fold: Fold) -> Iterator[tupl
 
 
 def _contents(clips: Clips) -> str:
-    names = [path.rpartition("/")[2] for path in clips.paths]
+    names = [path and path.rpartition("/")[2] for path in [*clips.paths, *(clips.supervision or ())]]
     return digest(clips.ids, names, [each.tolist() for each in (*clips.targets.nonzero(), clips.groups)])
 
 
 @cache
 def _code(stage: Stage) -> str:
     """The source of actrec and of the branch's own package, so that an edited network is trained again."""
-    module = type(stage.build(logger=False)[0]).__module__
+    module = type(stage.module()).__module__
     tops = [Path(inspect.getfile(sys.modules[name])) for name in ("actrec", module.partition(".")[0])]
     files = {file for top in tops for file in (top.parent.rglob("*.py") if top.stem == "__init__" else [top])}
     return digest(torch.__version__, sorted(map(file_digest, files)))

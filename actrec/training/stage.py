@@ -28,6 +28,10 @@ class Stage:
         """Every setting, with the defaults filled in."""
         return _parse(self).settings
 
+    def module(self) -> Any:
+        """A fresh module."""
+        return self.build(logger=False)[0]
+
     def build(self, **trainer_settings: Any) -> tuple[Any, Trainer]:
         """A fresh module and trainer."""
         cli = _parse(self)
