@@ -125,6 +125,8 @@ class Branch(LightningModule):
         return self.classifier(batch["features"], batch["lengths"])
 
     def on_fit_start(self) -> None:
+        if self.trainer.ckpt_path:  # the checkpoint holds the calibration, and weights that are further on
+            return
         self.eval()
         with torch.no_grad():
             self.calibrate(self._training_clips())

@@ -62,15 +62,21 @@ class Clips(Dataset):
 
 
 class Passes(Sampler[int]):
-    """`draws` indices an epoch, from as many shuffled passes over the clips as that takes."""
+    """`draws` indices an epoch, from as many shuffled passes over the clips as that takes.
 
-    def __init__(self, clips: int, draws: int) -> None:
-        self.clips, self.draws = clips, draws
-        self.generator = torch.Generator().manual_seed(torch.initial_seed())  # the same on every rank
+    The order depends on the seed and the epoch alone, so every rank and a resumed fit see the same.
+    """
+
+    def __init__(self, clips: int, draws: int, seed: int) -> None:
+        self.clips, self.draws, self.seed, self.epoch = clips, draws, seed, 0
 
     def __len__(self) -> int:
         return self.draws
 
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
     def __iter__(self) -> Iterator[int]:
-        passes = [torch.randperm(self.clips, generator=self.generator) for _ in range(0, self.draws, self.clips)]
-        return iter(torch.cat(passes)[: self.draws].tolist())
+        random = np.random.default_rng([self.seed, self.epoch])
+        passes = [random.permutation(self.clips) for _ in range(0, self.draws, self.clips)]
+        return iter(np.concatenate(passes)[: self.draws].tolist())

@@ -1,16 +1,26 @@
 """The base class of every dataset. A subclass only lists its recordings."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
+import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
+from actrec.branches.base import Batch
 from actrec.errors import ActrecError
 from actrec.records import Listing
 from actrec.training.clips import Clips, Passes
+
+
+class _LateLoader(DataLoader):
+    """Starts at its first batch. On resuming, Lightning makes the iterator before it gives the sampler its epoch."""
+
+    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+        yield from super().__iter__()
 
 
 @dataclass(kw_only=True, eq=False)
@@ -73,14 +83,15 @@ class ActionData(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader:
         draws = max(len(self.train), self.epoch_clips)
-        return DataLoader(
+        return _LateLoader(
             self.train,
             self.batch_size,
-            sampler=Passes(len(self.train), draws),
+            sampler=Passes(len(self.train), draws, torch.initial_seed()),
             collate_fn=self.train.collate,
             drop_last=draws >= 8 * self.batch_size,  # a last batch of a few clips is a noisy step
             num_workers=self.num_workers,
             persistent_workers=self.num_workers > 0,
+            generator=torch.Generator(),  # starting workers must not move the global one
         )
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:
