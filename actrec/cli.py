@@ -88,6 +88,11 @@ def make_parser() -> ArgumentParser:
 
     export = trained("export", "write a run as ONNX, with a script that predicts without torch")
     export.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
+
+    summary = "show how much the feature cache holds, or clear it"
+    cache = commands.add_parser("cache", help=summary, description=summary)
+    cache.add_argument("--clear", action="store_true", help="delete it; runs and downloaded weights stay")
+    cache.add_argument("--json", action="store_true", help="print one JSON object")
     return parser
 
 

@@ -20,7 +20,12 @@ def to_spec(value: Any) -> Any:
 
 def from_spec(spec: Any) -> Any:
     if isinstance(spec, dict):
-        kind = pkgutil.resolve_name(spec["class_path"])
+        try:
+            kind = pkgutil.resolve_name(spec["class_path"])
+        except (ImportError, AttributeError) as error:
+            raise ActrecError(
+                f"The run needs {spec['class_path']}, which cannot be imported. Put its folder on $PYTHONPATH."
+            ) from error
         if not (isinstance(kind, type) and issubclass(kind, Part)):
             raise ActrecError(f"{spec['class_path']} is not a part of a model. Train the run again.")
         return kind(**{name: from_spec(value) for name, value in spec["init_args"].items()})

@@ -1,5 +1,6 @@
 """Where actrec keeps things between runs, and how it writes them."""
 
+import errno
 import hashlib
 import json
 import os
@@ -12,6 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
+
+from actrec.errors import ActrecError
+
+_FULL = "Free some space, or choose another disk, and run the same command again"
+_LOCKED = "Choose a folder that you may write to"
+_REMEDIES = dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], _FULL) | {errno.EROFS: _LOCKED}
 
 Stamp = tuple[str, int, int, int, int]
 
@@ -31,13 +38,32 @@ def _folder(variable: str, default: str) -> Path:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch name beside `path`, and move it into place once it is written whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    with writing_in(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Name the folder and the remedy if a write is refused. It is no BadFile, as no clip is at fault."""
     try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        if remedy := _LOCKED if isinstance(error, PermissionError) else _REMEDIES.get(error.errno or 0):
+            moves = " ($ACTREC_CACHE moves the cache)" * folder.is_relative_to(cache_folder())
+            raise ActrecError(f"Cannot write in {folder}: {str(error.strerror).lower()}. {remedy}{moves}.") from error
+        raise
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """NumPy, torch and safetensors hide why a write failed, so they write to memory and this to the disk."""
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
 
 
 def digest(*parts: object) -> str:
@@ -62,8 +88,7 @@ def _content_digest(stamped: Stamp) -> str:
 
 
 def write_json(path: Path, value: object) -> None:
-    with atomic(path) as scratch:
-        scratch.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+    write_bytes(path, (json.dumps(value, indent=1) + "\n").encode())
 
 
 def read_json(path: Path) -> Any:

@@ -1,17 +1,23 @@
 """The cache's files. Each is named by all that went into it, so an entry is never stale."""
 
+import io
+import math
+import zlib
 from dataclasses import fields
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
+from actrec.errors import ActrecError
 from actrec.records import Skeleton
-from actrec.storage import atomic, cache_folder, digest
+from actrec.storage import atomic, cache_folder, digest, write_bytes
 
 FORMAT = 1  # raise it when a reader or an extractor gives other numbers for the same input
-_UNREADABLE = (OSError, ValueError, EOFError, BadZipFile)  # missing or damaged, so it is made again
+_UNREADABLE = (OSError, ValueError, EOFError, SyntaxError, TokenError, BadZipFile)  # missing or damaged: made again
+_CHECK = 4  # bytes
 
 
 def entry(kind: str, key: object, suffix: str) -> Path:
@@ -20,15 +26,33 @@ def entry(kind: str, key: object, suffix: str) -> Path:
 
 
 def save_features(path: Path, features: np.ndarray) -> None:
-    with atomic(path) as scratch:
-        np.save(scratch, features)
+    """An .npy file, with its checksum after it."""
+    np.save(buffer := io.BytesIO(), np.ascontiguousarray(features))
+    write_bytes(path, (content := buffer.getvalue()) + _checksum(content))
+
+
+def load_features(path: Path | str) -> np.ndarray:
+    content = memoryview(Path(path).read_bytes())
+    if _checksum(content[:-_CHECK]) != content[-_CHECK:]:
+        Path(path).unlink(missing_ok=True)
+        raise ActrecError(f"The cache entry {path} was damaged, and is now removed. Run the same command again.")
+    return np.load(io.BytesIO(content))
 
 
 def features_shape(path: Path) -> tuple[int, ...] | None:
+    """None unless the entry is there in full. Only its header is read."""
     try:
-        return np.load(path, mmap_mode="r").shape
+        with path.open("rb", buffering=256) as file:
+            np.lib.format.read_magic(file)
+            shape, _, kind = np.lib.format.read_array_header_1_0(file)
+            whole = file.tell() + math.prod(shape) * kind.itemsize + _CHECK == file.seek(0, io.SEEK_END)
     except _UNREADABLE:
         return None
+    return shape if whole else None
+
+
+def _checksum(content: bytes | memoryview) -> bytes:
+    return zlib.crc32(content).to_bytes(_CHECK)
 
 
 def save_skeleton(path: Path, skeleton: Skeleton) -> None:

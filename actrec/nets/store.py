@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from actrec.errors import BadFile
 from actrec.nets.base import Net
@@ -11,12 +11,12 @@ from actrec.nets.classifier import Classifier
 from actrec.nets.sampling import Sampler
 from actrec.runs import MODEL, WEIGHTS
 from actrec.specs import from_spec, to_spec
-from actrec.storage import atomic, read_json, write_json
+from actrec.storage import read_json, write_bytes, write_json
 
 
 def save_net(folder: Path, net: Net, sampler: Sampler | None = None) -> None:
-    with atomic(folder / WEIGHTS) as scratch:
-        save_file({name: value.cpu().contiguous().clone() for name, value in net.state_dict().items()}, scratch)
+    weights = {name: value.cpu().contiguous().clone() for name, value in net.state_dict().items()}
+    write_bytes(folder / WEIGHTS, save(weights))
     write_json(folder / MODEL, {"net": to_spec(net), "sampler": to_spec(sampler)})
 
 
