@@ -2,11 +2,6 @@ import json
 import os
 import pickle
 import shutil
-import signal
-import subprocess
-import sys
-import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +19,7 @@ from actrec.training.experiment import prepare
 from actrec.training.extraction import extract_all
 from actrec.training.fit import run_fit
 from actrec.training.output import reserved
+from actrec.training.ranks import Ranks
 from data_modules import Folder
 from tests import fake_datasets as fake
 from tests.running import ARRAYS, BY_ACTOR, actrec, actrec_process, experiment, only, tiny_args, write_arrays
@@ -218,39 +214,6 @@ def test_a_class_of_one_clip_of_one_frame_gets_a_result(figures, tmp_path):
 
 
 @pytest.mark.slow
-def test_two_ranks_score_each_clip_once(figures, tmp_path):
-    options = [*only("attention", "deep_temporal", "pcnn"), "--trainer.devices=2", "--trainer.accelerator=cpu"]
-    rows = [
-        (video, video.parent.name, "test" if "r02" in video.name else "train", video.stem)
-        for video in sorted(figures.glob("*/*.mp4"))[:-1]
-    ]
-    options += [*write_manifest(tmp_path / "clips.csv", rows), "--data.refit=false"]
-    done = actrec_process(*tiny_args("folder", figures, tmp_path / "run", *options))
-    assert done.returncode == 0, done.stderr
-    for stage in ("attention", "deep_temporal", "pcnn", "fusion"):
-        ids = Run(tmp_path / "run").scores(0, stage, "test").ids
-        assert len(ids) == len(set(ids)) == 7
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("stop", "workers"), [(signal.SIGTERM, 1), (signal.SIGINT, 2)])
-def test_an_interrupted_run_fails_and_then_resumes(tmp_path, stop, workers):
-    data, options = write_arrays(tmp_path / "data"), [*ARRAYS, "--trainer.max_epochs=40"]
-    args = tiny_args("folder", data, tmp_path / "run", *options, f"--workers={workers}")
-    # A shell's background job inherits an ignored SIGINT.
-    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    process = subprocess.Popen([sys.executable, "-m", "actrec", *map(str, args)], preexec_fn=listen)
-    while process.poll() is None and not any(tmp_path.glob("run/folds/*/*/fit.json")):
-        time.sleep(0.05)
-    os.kill(process.pid, stop)
-    assert process.wait() != 0
-    assert not (tmp_path / "run/results.json").exists()
-    assert "fits are unchanged" in actrec_process(*args).stderr
-    unbroken = experiment("folder", data, tmp_path / "unbroken", *options)
-    assert json.loads((tmp_path / "run/results.json").read_text())["folds"] == unbroken["folds"]
-
-
-@pytest.mark.slow
 def test_the_demo_shows_what_fusion_is_for(tmp_path):
     done = actrec_process("experiment", "demo", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
@@ -318,8 +281,8 @@ def test_odd_names_and_relative_paths(tmp_path, monkeypatch):
 
 def test_a_finished_fit_holds_no_features(tmp_path):
     overrides = [f"--data.root={write_arrays(tmp_path / 'data')}", *ARRAYS, *QUICK, "--trainer.max_epochs=1"]
-    fit = prepare(load_experiment("folder", overrides), Run(tmp_path / "run")).fits[0]
+    fit = prepare(load_experiment("folder", overrides), Run(tmp_path / "run"), Ranks(torch.device("cpu"))).fits[0]
     size = len(pickle.dumps(fit))
-    run_fit(fit)
-    assert fit.is_done_in(fit.folder)
+    run_fit(fit, 1)
+    assert fit.is_done()
     assert len(pickle.dumps(fit)) == size

@@ -2,23 +2,38 @@ from argparse import Namespace
 from pathlib import Path
 
 from actrec.console import say
+from actrec.features.cache_space import in_use
 from actrec.reporting.dashboard import Dashboard, trial
 from actrec.reporting.report import REPORT, Chapter, write_report
 from actrec.reporting.results import print_results, summarise
 from actrec.runs import Run
 from actrec.storage import write_json
 from actrec.training.config import load_experiment
-from actrec.training.experiment import prepare, train
+from actrec.training.experiment import Prepared, prepare, train
 from actrec.training.fit import quieten_lightning
 from actrec.training.output import reserved
+from actrec.training.ranks import Ranks
 
 
 def main(args: Namespace) -> int:
     quieten_lightning()
     experiment = load_experiment(args.experiment, args.overrides)
     run = Run(_folder(args.out, experiment.name).expanduser())
-    with reserved(run), Dashboard(prepared := prepare(experiment, run)) as dashboard:
-        train(prepared)
+    ranks = Ranks.launch(experiment.branches.values())
+    if not ranks.is_first:
+        ranks.serve()
+        return 0
+    with reserved(run) as run_lock, in_use() as cache_lock:
+        ranks.require_shared([run_lock, cache_lock])
+        _run(prepare(experiment, run, ranks), ranks, args)
+    say(f"The run is in {run.root}.")
+    return 0
+
+
+def _run(prepared: Prepared, ranks: Ranks, args: Namespace) -> None:
+    run = prepared.run
+    with Dashboard(prepared) as dashboard:
+        train(prepared, ranks)
         results = summarise(run)
         write_json(run.results_file, results)
         print_results(results)
@@ -27,8 +42,6 @@ def main(args: Namespace) -> int:
             _explain(run, dashboard, args)
         except Exception as error:  # hours of training are not failed by their report
             say(f"The run is finished, but its report failed: {error}. Try `actrec report {run.root}`.")
-    say(f"The run is in {run.root}.")
-    return 0
 
 
 def _folder(out: Path | None, name: str) -> Path:

@@ -70,7 +70,8 @@ def find_person(skeleton: Skeleton, row: int, scale: np.ndarray) -> Person | Non
         heat = np.concatenate([points, seen[:, None]], -1)[:, None]
     else:
         heat = skeleton.heat[0, row] * np.append(scale, 1)
-    return Person(plain_names(skeleton.layout), seen, points, heat)
+    world = None if skeleton.world is None else skeleton.world[0, row]
+    return Person(plain_names(skeleton.layout), seen, points, heat, world)
 
 
 @cache

@@ -1,6 +1,7 @@
 """An experiment's YAML file and overrides, checked whole before any work starts."""
 
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
@@ -37,7 +38,7 @@ class Experiment:
 
 
 def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
-    config = _read(name)
+    config = read_config(name)
     trainer, model = config.pop("trainer", None) or {}, config.pop("model", None) or {}
     sections = {f"{kind}.{key}": value for kind in _KINDS for key, value in (config.pop(kind, None) or {}).items()}
     sections["fusion"] = config.pop("fusion", {"model": "actrec.Fusion"})
@@ -58,19 +59,19 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
         elif key.startswith(("trainer.", "model.")):
             shared.append(f"--{key}={value}")
         else:
-            general.append(_argument(key, value))
+            general.append(argument(key, value))
     shared += [each for each in general if each.startswith("--data.batch_size=")]
 
     branches, fusions = {}, {}
     for key, section_config in sections.items():
         if key.startswith("branches."):
-            stage = Stage(key, Branch, (_config({"trainer": trainer}), _config(section_config)))
+            stage = Stage(key, Branch, (as_config({"trainer": trainer}), as_config(section_config)))
             # Later arguments win, so a branch's own overrides beat the shared ones, which beat the file.
             args = (*stage.args, *(each for each in shared if _takes(stage, each)), *own[key])
             branches[key.split(".", 1)[1]] = replace(stage, args=args)
         else:
-            fusions[key.split(".", 1)[-1]] = Stage(key, Fusion, (_config(section_config), *own[key]))
-    data, settings = _general(name, [_config(config), *general])
+            fusions[key.split(".", 1)[-1]] = Stage(key, Fusion, (as_config(section_config), *own[key]))
+    data, settings = _general(name, [as_config(config), *general])
     _check(name, branches, fusions)
     if unused := [each for each in shared if not any(each in stage.args for stage in branches.values())]:
         raise ActrecError(f"No branch of {name} has the setting {unused[0].partition('=')[0]}. Check its spelling.")
@@ -83,14 +84,14 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
 
 def load_data(settings: dict[str, Any] | None, overrides: Sequence[str]) -> ActionData:
     """A data module alone, from the `data` section of an experiment."""
-    stored = [_config({"data": settings})] if settings else []
-    return _general("data", [*stored, *(_argument(key, value) for key, value in pairs(overrides))])[0]
+    stored = [as_config({"data": settings})] if settings else []
+    return _general("data", [*stored, *(argument(key, value) for key, value in pairs(overrides))])[0]
 
 
-def _argument(key: str, value: str) -> str:
+def argument(key: str, value: str) -> str:
     setting = key.rpartition(".")[2]
     if key.startswith("data.") and setting in (*_PATHS, "group_pattern") and value != "null":
-        return _config({"data": {"init_args": {setting: value}}})  # YAML would take "[old]" for a list
+        return as_config({"data": {"init_args": {setting: value}}})  # YAML would take "[old]" for a list
     return f"--{key}={value}"
 
 
@@ -100,14 +101,14 @@ def _takes(stage: Stage, override: str) -> bool:
     return section != "--model" or setting in stage.settings["model"]["init_args"]
 
 
-def built_in() -> dict[str, Traversable]:
-    found = sorted(files("experiments").iterdir(), key=lambda file: file.name)
+def built_in(package: str = "experiments") -> dict[str, Traversable]:
+    found = sorted(files(package).iterdir(), key=lambda file: file.name)
     return {file.name.removesuffix(".yaml"): file for file in found if file.name.endswith(".yaml")}
 
 
-def _read(name: str) -> dict[str, Any]:
+def read_config(name: str, package: str = "experiments") -> dict[str, Any]:
     try:
-        config: Any = OmegaConf.to_container(_merged(name, Path()), resolve=True)
+        config: Any = OmegaConf.to_container(_merged(name, Path(), package), resolve=True)
     except (yaml.YAMLError, OmegaConfBaseException, RecursionError, TypeError) as error:
         raise BadFile(name, " ".join(str(error).split()), "Correct the YAML") from error
     for key in ("trainer", "model", *_KINDS):
@@ -116,24 +117,28 @@ def _read(name: str) -> dict[str, Any]:
     return config
 
 
-def _merged(name: str, folder: Path) -> DictConfig:
+def _merged(name: str, folder: Path, package: str) -> DictConfig:
     """The file's settings, over those of the experiment that it `extends`."""
     path = folder / Path(name).expanduser()
-    file = built_in().get(name, path)
+    file = built_in(package).get(name, path)
     if not file.is_file():
-        raise BadFile(name, "there is no such experiment", f"Give a YAML file, or one of {', '.join(built_in())}")
+        raise BadFile(
+            name, "there is no such experiment", f"Give a YAML file, or one of {', '.join(built_in(package))}"
+        )
+    if file is path and (beside := str(path.parent.absolute())) not in sys.path:
+        sys.path.append(beside)  # for the classes that it names; last, so that no installed package is hidden
     content = yaml.safe_load(file.read_bytes())
     if not isinstance(content, dict):
         raise BadFile(name, "it holds no settings", "Start from `extends: folder`")
     if "extends" not in content:
         return OmegaConf.create(content)
-    parent = _merged(str(content.pop("extends")), path.parent)
+    parent = _merged(str(content.pop("extends")), path.parent, package)
     if "class_path" in (content.get("data") or {}):
         parent.pop("data", None)  # another dataset takes other settings
     return OmegaConf.merge(parent, content)  # type: ignore[return-value]
 
 
-def _config(settings: object) -> str:
+def as_config(settings: object) -> str:
     return f"--config={json.dumps(settings, ensure_ascii=False, default=str)}"
 
 
@@ -158,6 +163,8 @@ def _general(name: str, args: list[str]) -> tuple[ActionData, dict[str, Any]]:
         parsed = parser.parse_args(args)
     except ArgumentError as error:
         raise refusal(name, error) from error
+    if parsed.workers is not None and parsed.workers < 1:
+        raise ActrecError(f"--workers is {parsed.workers}. Make it at least 1.")
     if not 0 <= parsed.seed_everything < 2**32:
         raise ActrecError(f"--seed_everything is {parsed.seed_everything}. Give a number from 0 to {2**32 - 1}.")
     data, settings = parser.instantiate(parsed).data, yaml.safe_load(parser.dump(parsed, skip_unset=False))
@@ -179,9 +186,7 @@ def _check(name: str, branches: dict[str, Stage], fusions: dict[str, Stage]) -> 
         if not stage.settings.get("model"):
             raise ActrecError(f"{stage.key} has no model. Give it one, such as `model: {{class_path: actrec.Pose}}`.")
     for stage in branches.values():
-        if stage.settings["trainer"]["num_nodes"] > 1:
-            raise ActrecError(f"{stage.key}: several nodes are not supported. Use --trainer.devices on one machine.")
-        stage.build(logger=False)[0].extractor()
+        stage.module().extractor()
     for stage in fusions.values():
         if unknown := set(stage.build(logger=False, accelerator="cpu")[0].branches or ()) - set(branches):
             raise ActrecError(f"{stage.key}: no branch is named {min(unknown)}. Choose from {', '.join(branches)}.")

@@ -1,13 +1,10 @@
 """The experiment driver: check, extract, split, fit, fuse."""
 
 import time
-from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
-import torch
 import yaml
-from joblib import Parallel, cpu_count, delayed
 
 from actrec.console import progress, say
 from actrec.errors import ActrecError
@@ -16,21 +13,21 @@ from actrec.features.cubes import Cubes
 from actrec.features.extract import JointSource
 from actrec.runs import FORMAT, Run
 from actrec.specs import to_spec
-from actrec.storage import write_json
+from actrec.storage import write_bytes, write_json
 from actrec.training.config import Experiment
 from actrec.training.corpus import Corpus, gather
 from actrec.training.duplicates import exact_copies
 from actrec.training.extraction import Features, extract_all
 from actrec.training.fine_tune import FineTune
-from actrec.training.fit import Fit, processes, run_fit
+from actrec.training.fit import Fit
 from actrec.training.fusing import collect_validation, fuse
 from actrec.training.history import content_of
 from actrec.training.joint_source import choose_joints, unusable_clips
 from actrec.training.output import prepare_output
 from actrec.training.plan import plan_fits
+from actrec.training.ranks import Ranks
+from actrec.training.schedule import run_fits
 from actrec.training.splits import Splits, make_splits, require_two_classes
-
-_MOST_WORKERS = 8  # each holds its own torch and features, about 1 GB
 
 
 @dataclass(frozen=True)
@@ -44,10 +41,11 @@ class Prepared:
     pending: list[Fit]
 
 
-def prepare(experiment: Experiment, run: Run) -> Prepared:
+def prepare(experiment: Experiment, run: Run, ranks: Ranks) -> Prepared:
     started = time.perf_counter()
     tune = None if experiment.init_from is None else FineTune(Run.finished(experiment.init_from))
     corpus = gather(experiment.data)
+    ranks.require_shared([path for each in corpus.recordings[:1] for path in (each.video, each.skeleton) if path])
     corpus.require_readable(experiment.data.skip_unreadable)
     require_two_classes(corpus)
     source, offers = choose_joints(experiment.data, corpus)
@@ -58,7 +56,7 @@ def prepare(experiment: Experiment, run: Run) -> Prepared:
         tune.check(extractors, source, corpus)
 
     teachers = {name: each for name in extractors if (each := experiment.branches[name].module().supervision())}
-    found = extract_all(corpus, [*extractors.values(), *teachers.values()], source, _device(experiment))
+    found = extract_all(corpus, [*extractors.values(), *teachers.values()], source, ranks)
     corpus.require_readable(experiment.data.skip_unreadable)
     left_out |= {name: "no clip shows a person" for name, each in extractors.items() if not found[each].paths}
     extractors = {name: each for name, each in extractors.items() if name not in left_out}
@@ -82,29 +80,19 @@ def prepare(experiment: Experiment, run: Run) -> Prepared:
     if source.estimator:
         source.estimator.store(run.root)
     write_json(run.clips_file, _clips(corpus, splits) | {"inherited": tune.inherited() if tune else []})
-    run.config_file.write_text(yaml.safe_dump(experiment.settings, sort_keys=False, allow_unicode=True), "utf-8")
+    write_bytes(run.config_file, yaml.safe_dump(experiment.settings, sort_keys=False, allow_unicode=True).encode())
     return Prepared(experiment, run, splits, fits, pending)
 
 
-def train(prepared: Prepared) -> None:
+def train(prepared: Prepared, ranks: Ranks) -> None:
     run, experiment = prepared.run, prepared.experiment
     with progress() as bar:
-        list(bar.track(_fit_all(experiment, prepared.pending), len(prepared.pending), description="Training"))
+        ended = run_fits(prepared.fits, prepared.pending, ranks, experiment.workers)
+        list(bar.track(ended, len(prepared.pending), description="Training"))
     collect_validation(run, prepared.fits)
     for fold in range(len(prepared.splits.folds)):
         for name in run.manifest["fusions"]:
             fuse(run, fold, name, experiment.fusions[name], list(run.manifest["branches"]), prepared.splits)
-
-
-def _fit_all(experiment: Experiment, fits: Sequence[Fit]) -> Iterator[None]:
-    """Small networks use one core far better than several, so on a CPU the fits run side by side."""
-    alone = _device(experiment).type != "cpu" or any(processes(s) > 1 for s in experiment.branches.values())
-    workers = 1 if alone else min(experiment.workers or min(cpu_count(), _MOST_WORKERS), len(fits))
-    return Parallel(max(workers, 1), return_as="generator_unordered", batch_size=1)(map(delayed(run_fit), fits))
-
-
-def _device(experiment: Experiment) -> torch.device:
-    return next(iter(experiment.branches.values())).build(logger=False)[1].strategy.root_device
 
 
 def _usable(experiment: Experiment, offers: set[str]) -> tuple[dict[str, Extractor], dict[str, str]]:

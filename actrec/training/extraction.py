@@ -1,22 +1,30 @@
 """Filling the feature cache for a whole dataset."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from actrec.console import say
 from actrec.errors import BadFile
 from actrec.features.base import Extractor
 from actrec.features.cache import entry, features_shape, load_skeleton, save_features, save_skeleton
+from actrec.features.cache_space import require_space
 from actrec.features.encoder import TorchEncode
 from actrec.features.extract import Clip, JointSource
 from actrec.features.survey import parsed_skeleton
 from actrec.features.threads import library_threads
-from actrec.records import Recording
+from actrec.records import Recording, Skeleton
 from actrec.specs import to_spec
 from actrec.storage import digest
 from actrec.training.corpus import Corpus, each_clip
+from actrec.training.ranks import Ranks
+
+Pending = dict[Recording, list[Extractor]]
+_SAMPLE = 8  # clips whose entries tell how much space the others will take
 
 
 @dataclass
@@ -28,47 +36,88 @@ class Features:
 
 
 def extract_all(
-    corpus: Corpus, extractors: list[Extractor], source: JointSource, device: torch.device
+    corpus: Corpus, extractors: list[Extractor], source: JointSource, on: Ranks | torch.device
 ) -> dict[Extractor, Features]:
     """Extract what the cache lacks. Clips that turn out to be unreadable are set aside."""
-    recipes = {each: digest(to_spec(each), each.fingerprint()) for each in extractors}
-    estimator = source.estimator if any(each.uses_joints for each in recipes) else None
-    estimating = estimator and digest(to_spec(estimator), estimator.fingerprint())
-    found = {each: Features() for each in recipes}
+    ranks, entries = on if isinstance(on, Ranks) else Ranks(on), _Entries(corpus, extractors, source)
+    found = {each: Features() for each in extractors}
 
-    def path(extractor: Extractor, recording: Recording) -> Path:
-        facts = corpus.facts[recording.id]
-        # Skeleton files are cut to the clip by the video's times, so the video counts for them too.
-        joints = (estimating or [source.layout, facts.skeleton, facts.details]) if extractor.uses_joints else None
-        return entry("features", [recipes[extractor], facts.video, joints], ".npy")
+    def missing(recordings: Sequence[Recording]) -> Pending:
+        pending: Pending = {}
+        for recording in (each for each in recordings if each.id not in corpus.problems):
+            for extractor, features in found.items():
+                shape = features_shape(cached := entries.features(extractor, recording))
+                if shape is None:
+                    pending.setdefault(recording, []).append(extractor)
+                elif shape[0]:
+                    features.paths[recording.id], features.shape = str(cached), shape[1:]
+        return pending
 
-    def note_cached(recording: Recording) -> list[Extractor]:
-        missing = []
-        for extractor, features in found.items():
-            shape = features_shape(cached := path(extractor, recording))
-            if shape is None:
-                missing.append(extractor)
-            elif shape[0]:
-                features.paths[recording.id], features.shape = str(cached), shape[1:]
-        return missing
-
-    def extract(recording: Recording) -> None:
-        pose = entry("poses", [estimating, corpus.facts[recording.id].video], ".npz")
-        known = load_skeleton(pose) if estimator else None
-        if recording.skeleton and not source.estimator:
-            known = parsed_skeleton(recording.skeleton, corpus.listing.layout)
-        clip = Clip(recording, source, TorchEncode(device), known)
-        for extractor, values in zip(pending[recording], clip.extract(pending[recording]), strict=True):
-            save_features(path(extractor, recording), values)
-        if known is None and clip.whole_skeleton:
-            save_skeleton(pose, clip.whole_skeleton)
-        note_cached(recording)
-
-    pending = {recording: missing for recording in corpus.recordings if (missing := note_cached(recording))}
+    pending = missing(corpus.recordings)
     say(f"Features: {len(corpus.recordings) - len(pending)} clips are cached, {len(pending)} to extract.")
+    if len(pending) > _SAMPLE:
+        sample = dict(list(pending.items())[:: -(-len(pending) // _SAMPLE)])
+        entries.fill(sample, ranks.device, "Sampling")
+        sizes = [entries.size(*each) for each in sample.items() if each[0].id not in corpus.problems]
+        pending = missing(list(pending))
+        require_space(len(pending) * float(np.mean(sizes or [0])))
+    if pending and ranks.count > 1:
+        shares = [dict(list(pending.items())[rank :: ranks.count]) for rank in range(ranks.count)]
+        say(f"Features: the ranks take {', '.join(str(len(share)) for share in shares)} clips.")
+        ranks.run([partial(entries.fill, share) for share in shares])
+        pending = missing(list(pending))  # those that another rank could not read, to learn why
     if pending:
+        entries.fill(pending, ranks.device)
+        missing(list(pending))
+    return found
+
+
+def cached_skeleton(recording: Recording, corpus: Corpus, source: JointSource) -> Skeleton | None:
+    """The recording's whole skeleton, from its file or from an earlier estimate."""
+    if source.estimator:
+        return load_skeleton(_pose_entry(recording, corpus, source))
+    return parsed_skeleton(recording.skeleton, corpus.listing.layout) if recording.skeleton else None
+
+
+def _pose_entry(recording: Recording, corpus: Corpus, source: JointSource) -> Path:
+    return entry("poses", [_estimating(source), corpus.facts[recording.id].video], ".npz")
+
+
+def _estimating(source: JointSource) -> str | None:
+    return source.estimator and digest(to_spec(source.estimator), source.estimator.fingerprint())
+
+
+class _Entries:
+    """Where each clip's features are kept, and how they are made. It can be sent to another rank."""
+
+    def __init__(self, corpus: Corpus, extractors: list[Extractor], source: JointSource) -> None:
+        self.corpus, self.source = corpus, source
+        self.recipes = {each: digest(to_spec(each), each.fingerprint()) for each in extractors}
+        self.use_joints = {each for each in extractors if each.uses_joints}
+        self.estimating = _estimating(source) if self.use_joints else None
+
+    def features(self, extractor: Extractor, recording: Recording) -> Path:
+        facts = self.corpus.facts[recording.id]
+        # Skeleton files are cut to the clip by the video's times, so the video counts for them too.
+        joints = self.estimating or [self.source.layout, facts.skeleton, facts.details]
+        key = [self.recipes[extractor], facts.video, joints if extractor in self.use_joints else None]
+        return entry("features", key, ".npy")
+
+    def size(self, recording: Recording, extractors: list[Extractor]) -> int:
+        paths = [self.features(each, recording) for each in extractors]
+        paths += [_pose_entry(recording, self.corpus, self.source)] if self.estimating else []
+        return sum(path.stat().st_size for path in paths if path.exists())
+
+    def fill(self, pending: Pending, device: torch.device, title: str = "Extracting") -> None:
+        def extract(recording: Recording) -> None:
+            known = cached_skeleton(recording, self.corpus, self.source) if self.use_joints else None
+            clip = Clip(recording, self.source, TorchEncode(device), known)
+            for extractor, values in zip(pending[recording], clip.extract(pending[recording]), strict=True):
+                save_features(self.features(extractor, recording), values)
+            if known is None and clip.whole_skeleton:
+                save_skeleton(_pose_entry(recording, self.corpus, self.source), clip.whole_skeleton)
+
         # A clip a core keeps all cores busy while others decode, which splitting one clip's work would not.
         with library_threads(1):
-            done = list(each_clip("Extracting", extract, list(pending)))
-        corpus.set_aside({recording.id: result for recording, result in done if isinstance(result, BadFile)})
-    return found
+            done = list(each_clip(title, extract, list(pending)))
+        self.corpus.set_aside({recording.id: result for recording, result in done if isinstance(result, BadFile)})

@@ -2,11 +2,8 @@
 
 import copy
 import logging
-import pickle
 import signal
-import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from dataclasses import dataclass
@@ -18,17 +15,20 @@ from pytorch_lightning import Trainer, seed_everything
 from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
+from threadpoolctl import threadpool_limits
 
 from actrec.branches.base import Branch, Task
 from actrec.errors import ActrecError
+from actrec.features.threads import library_threads
 from actrec.nets.store import save_net
-from actrec.runs import RECEIPT
+from actrec.runs import MODEL, RECEIPT, WEIGHTS
 from actrec.scores import Scores
-from actrec.storage import read_json, write_json
+from actrec.storage import file_digest, read_json, write_json, writing_in
 from actrec.training.clips import Clips
 from actrec.training.data import ActionData
 from actrec.training.fine_tune import Start
 from actrec.training.heartbeat import Heartbeat
+from actrec.training.resume import Resumable
 from actrec.training.stage import Stage
 from actrec.training.throughput import Throughput
 
@@ -49,8 +49,22 @@ class Fit:
     key: str  # a digest of all that decides the result
     start: Start | None = None
 
-    def is_done_in(self, folder: Path) -> bool:
-        return (folder / RECEIPT).is_file() and read_json(folder / RECEIPT)["key"] == self.key
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / f"{self.key}.ckpt"
+
+    def is_done(self) -> bool:
+        """Whether the folder holds this very fit, undamaged."""
+        try:
+            receipt = read_json(self.folder / RECEIPT)
+            return receipt["key"] == self.key and receipt["files"] == _digests(self.folder)
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    paths = (folder / name for name in (MODEL, WEIGHTS, "held_out.npz", "test.npz"))
+    return {path.name: file_digest(path) for path in paths if path.exists()}
 
 
 def quieten_lightning() -> None:
@@ -62,33 +76,21 @@ def quieten_lightning() -> None:
     warnings.filterwarnings("ignore", message=".*(Total length of|no positive samples|was `nan`)")
 
 
-def processes(stage: Stage) -> int:
-    branch, trainer = stage.build(logger=False)
-    return trainer.world_size if branch.takes_steps else 1
-
-
-def run_fit(fit: Fit) -> None:
+def run_fit(fit: Fit, threads: int) -> None:
     quieten_lightning()
-    if processes(fit.stage) == 1:
-        own = copy.deepcopy(fit)  # Lightning ties itself to the data, and the plan is kept to the end
+    own = copy.deepcopy(fit)  # Lightning ties itself to the data, and the plan is kept to the end
+    with library_threads(threads), threadpool_limits(threads), writing_in(fit.folder):
         _train(own)
-        for clips in filter(None, (own.data.train, own.data.val, own.test)):
-            clips.release()
-        return
-    # DDP starts its command again for each rank, so that command must be this fit alone.
-    with tempfile.NamedTemporaryFile(suffix=".pickle") as file:
-        pickle.dump(fit, file)
-        file.flush()
-        status = subprocess.run([sys.executable, "-m", __name__, file.name], stdout=2, check=False).returncode
-    if status:
-        raise ActrecError(f"{fit.stage.key} stopped with status {status}; the cause is printed above.")
+    for clips in filter(None, (own.data.train, own.data.val, own.test)):
+        clips.release()
 
 
 def _train(fit: Fit) -> None:
     started, cpu_started = time.perf_counter(), time.process_time()
     seed_everything(fit.seed, verbose=False)
+    callbacks = [Resumable(fit.checkpoint, fit.seed), Heartbeat(f"{fit.branch}, fold {fit.fold}, {fit.title}")]
     branch, trainer = fit.stage.build(**_trainer_settings(fit))
-    trainer.callbacks += [Throughput(), Heartbeat(f"{fit.branch}, fold {fit.fold}, {fit.title}")]  # type: ignore[attr-defined]
+    trainer.callbacks += [Throughput(), *callbacks]  # type: ignore[attr-defined]
     branch.build(fit.task)
     if trainer.max_epochs is None and trainer.max_steps < 0:
         trainer.fit_loop.max_epochs = branch.epochs(len(fit.data.train))
@@ -97,7 +99,8 @@ def _train(fit: Fit) -> None:
     trained = len(fit.data.train) > 0  # with no person in any training clip, it abstains on everything
     if trained:
         try:
-            trainer.fit(branch, datamodule=fit.data)
+            begun = fit.checkpoint if fit.checkpoint.exists() else None
+            trainer.fit(branch, datamodule=fit.data, ckpt_path=begun, weights_only=True)
         except SIGTERMException:  # Lightning would exit with status 0
             sys.exit(128 + signal.SIGTERM)
     if not trainer.is_global_zero:
@@ -110,14 +113,16 @@ def _train(fit: Fit) -> None:
     if trained and fit.test is not None:
         save_net(fit.folder, branch.classifier.net, branch.classifier.sampler)
     seconds = {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time() - cpu_started}
-    write_json(fit.folder / RECEIPT, {"key": fit.key, "train_clips": len(fit.data.train), **seconds})
+    receipt = {"key": fit.key, "files": _digests(fit.folder), "train_clips": len(fit.data.train)}
+    write_json(fit.folder / RECEIPT, receipt | seconds)
+    fit.checkpoint.unlink(missing_ok=True)
 
 
 def _trainer_settings(fit: Fit) -> dict[str, object]:
     given = fit.stage.settings["trainer"]
     settings: dict[str, object] = {"default_root_dir": fit.folder}
     if not fit.stage.module().takes_steps:
-        settings |= {"devices": 1, "strategy": "auto"}
+        settings |= {"devices": 1, "num_nodes": 1, "strategy": "auto"}
     if given["logger"] is None:
         settings["logger"] = CSVLogger(fit.folder, name="", version="", flush_logs_every_n_steps=1)
     on_gpu = given["accelerator"] != "cpu" and torch.cuda.is_available()
@@ -136,8 +141,3 @@ def _score(branch: Branch, trainer: Trainer, data: ActionData, clips: Clips | No
     branch.eval().float().to(device)
     batches = (branch.transfer_batch_to_device(batch, device, 0) for batch in data.in_order(clips))
     return Scores(tuple(clips.ids), classes, torch.cat([branch.predict_step(b).cpu() for b in batches]).numpy())
-
-
-if __name__ == "__main__":
-    quieten_lightning()
-    _train(pickle.loads(Path(sys.argv[1]).read_bytes()))

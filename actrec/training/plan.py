@@ -22,6 +22,8 @@ from actrec.training.fit import Fit
 from actrec.training.splits import Splits
 from actrec.training.stage import Stage
 
+_AFTER_TRAINING = ("commands", "export", "inference", "reporting")
+
 
 def plan_fits(
     experiment: Experiment,
@@ -53,7 +55,7 @@ def plan_fits(
                 inputs = [_contents(each) for each in (train, val, test) if each]
                 start = tune.start(number, branch, stage, task) if tune else None
                 settings = [stage.settings, data.batch_size, data.epoch_clips, experiment.seed, task]
-                key = digest(title, inputs, settings, _code(stage), start and start.key)
+                key = digest(title, inputs, settings, _sources(stage), start and start.key)
                 folder = run.stage(number, branch if final else f"{branch}.{title}").absolute()
                 fits.append(Fit(branch, number, title, stage, data, test, task, experiment.seed, folder, key, start))
     return fits
@@ -75,9 +77,10 @@ def _contents(clips: Clips) -> str:
 
 
 @cache
-def _code(stage: Stage) -> str:
-    """The source of actrec and of the branch's own package, so that an edited network is trained again."""
-    module = type(stage.module()).__module__
-    tops = [Path(inspect.getfile(sys.modules[name])) for name in ("actrec", module.partition(".")[0])]
+def _sources(stage: Stage) -> str:
+    """The code that a fit runs and any weights that it starts from, so that it is trained again if they change."""
+    branch = stage.module()
+    tops = [Path(inspect.getfile(sys.modules[name])) for name in ("actrec", type(branch).__module__.partition(".")[0])]
     files = {file for top in tops for file in (top.parent.rglob("*.py") if top.stem == "__init__" else [top])}
-    return digest(torch.__version__, sorted(map(file_digest, files)))
+    files -= {file for later in _AFTER_TRAINING for file in (tops[0].parent / later).rglob("*.py")}
+    return digest(torch.__version__, sorted(map(file_digest, files)), getattr(branch, "start_digest", None))

@@ -28,6 +28,11 @@ class Stage:
         """Every setting, with the defaults filled in."""
         return _parse(self).settings
 
+    @property
+    def is_distributed(self) -> bool:
+        """Whether its fits run on several ranks."""
+        return _is_distributed(self)
+
     def module(self) -> Any:
         """A fresh module."""
         return self.build(logger=False)[0]
@@ -83,6 +88,12 @@ def _parse(stage: Stage) -> _StageCLI:
         )
     except ArgumentError as error:
         raise refusal(stage.key, error) from error
+
+
+@cache
+def _is_distributed(stage: Stage) -> bool:
+    module, trainer = stage.build(logger=False)
+    return bool(module.takes_steps and trainer.world_size > 1)
 
 
 def refusal(where: str, error: ArgumentError) -> ActrecError:

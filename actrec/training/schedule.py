@@ -1,0 +1,54 @@
+"""Where each fit runs: on all ranks together, or side by side with others on one machine's cores."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from functools import partial
+
+import torch
+from joblib import Parallel, cpu_count, delayed
+
+from actrec.errors import ActrecError
+from actrec.training.fit import Fit, run_fit
+from actrec.training.ranks import Ranks
+
+_MOST_WORKERS = 8  # each holds its own torch and features, about 1 GB
+_LARGE, _WORKERS_IF_LARGE = 10_000, 2  # training clips, from which a fit takes some GB
+
+
+def run_fits(fits: Sequence[Fit], pending: Sequence[Fit], ranks: Ranks, workers: int | None) -> Iterator[None]:
+    """Yield as each pending fit ends. Small networks use one core far better than several."""
+    for fit in pending:
+        if fit.stage.is_distributed:
+            yield ranks.run([partial(_on_rank, fit)] * ranks.count)
+    ranks.dismiss()
+
+    most = _WORKERS_IF_LARGE if max(len(fit.data.train) for fit in fits) >= _LARGE else _MOST_WORKERS
+    workers = min(workers or min(cpu_count(), most), len(fits)) if ranks.device.type == "cpu" else 1
+    # Sums round otherwise on other threads, so their number must not depend on how many fits are left.
+    threads = max(min(torch.get_num_threads(), cpu_count() // workers), 1)
+    alone = [delayed(_in_worker)(fit, threads, os.getpid()) for fit in pending if not fit.stage.is_distributed]
+    try:
+        yield from Parallel(max(min(workers, len(alone)), 1), return_as="generator_unordered", batch_size=1)(alone)
+    except BrokenExecutor as error:
+        cause = "A fit's process was killed, most likely for want of memory"
+        raise ActrecError(f"{cause}. Run the same command with --workers 1.") from error
+
+
+def _on_rank(fit: Fit, _: torch.device) -> None:
+    run_fit(fit, torch.get_num_threads())
+
+
+def _in_worker(fit: Fit, threads: int, driver: int) -> None:
+    if os.getpid() != driver and not any(thread.name == "orphan" for thread in threading.enumerate()):
+        threading.Thread(target=_end_with_parent, args=[driver], name="orphan", daemon=True).start()
+    run_fit(fit, threads)
+
+
+def _end_with_parent(parent: int) -> None:
+    """After `kill -9` a worker would train on, and write into the folder of the next attempt."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)

@@ -1,0 +1,112 @@
+"""Several devices and nodes, as real processes on one machine."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from actrec import Recognizer
+from actrec.runs import Run
+from tests.running import ARRAYS, actrec, actrec_process, experiment, only, tiny_args, write_arrays
+
+
+def five_test_clips(files, manifest):
+    files = sorted(files, key=lambda file: (file.name, file.parent.name))
+    rows = [f"{file},{file.parent.name},{'test' if n < 5 else 'train'},{n}\n" for n, file in enumerate(files)]
+    manifest.write_text("path,label,split,group\n" + "".join(rows))
+    return files[:5], ["--data.manifest", manifest, "--data.refit=false"]
+
+
+def assert_scored_once_as_by_one_rank(folder, clips):
+    run, recognizer = Run(folder), Recognizer.load(folder)
+    for stage in [*run.manifest["branches"], "fusion"]:
+        ids = run.scores(0, stage, "test").ids
+        assert len(ids) == len(set(ids)) == 5
+    saved = run.scores(0, "fusion", "test")
+    for clip in clips:
+        [row] = [n for n, name in enumerate(saved.ids) if f"{clip.parent.name}/{clip.stem}" in name]
+        scores = recognizer.predict(clip).scores
+        expected = torch.from_numpy(saved.logits[row]).softmax(0)
+        np.testing.assert_allclose([scores[name] for name in saved.classes], expected, atol=2e-3)
+
+
+def together(commands, environments):
+    started = [
+        subprocess.Popen(list(map(str, command)), env=os.environ | added, stderr=subprocess.PIPE, text=True)
+        for command, added in zip(commands, environments, strict=True)
+    ]
+    return [(process.communicate(timeout=600)[1], process.returncode) for process in started]
+
+
+@pytest.fixture
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return str(server.getsockname()[1])
+
+
+@pytest.mark.slow
+def test_two_ranks_share_the_extraction_and_score_each_clip_once(figures, tmp_path):
+    clips, options = five_test_clips(figures.glob("*/*.mp4"), tmp_path / "clips.csv")
+    options += ["--trainer.devices=2", "--trainer.accelerator=cpu"]
+    environment = os.environ | {"ACTREC_CACHE": str(tmp_path / "cache")}
+    done = actrec_process(*tiny_args("folder", figures, tmp_path / "run", *options), env=environment)
+    assert done.returncode == 0, done.stderr
+    assert "the ranks take 8, 8 clips" in done.stderr
+    assert done.stderr.count("Extracting") == done.stdout.count("fusion") == 1
+    assert_scored_once_as_by_one_rank(tmp_path / "run", clips)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["torchrun", "srun"])
+def test_two_nodes(tmp_path, port, launcher):
+    clips, options = five_test_clips(write_arrays(tmp_path / "data").glob("*/*.npy"), tmp_path / "clips.csv")
+    args = tiny_args("folder", tmp_path / "data", tmp_path / "run", *ARRAYS, *options, "--trainer.num_nodes=2")
+    if launcher == "torchrun":
+        start = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
+        commands = [[*start, f"--master-port={port}", f"--node-rank={n}", "-m", "actrec", *args] for n in "01"]
+        environments = [{}, {}]
+    else:  # the variables that srun sets
+        commands = [[sys.executable, "-m", "actrec", *args]] * 2
+        job = {"SLURM_NTASKS": "2", "SLURM_NNODES": "2", "SLURM_NTASKS_PER_NODE": "1", "SLURM_LOCALID": "0"}
+        job |= {"SLURM_NODELIST": "127.0.0.1", "MASTER_PORT": port, "SLURM_JOB_NAME": "test"}
+        environments = [job | {"SLURM_PROCID": n, "SLURM_NODEID": n} for n in "01"]
+    for printed, status in together(commands, environments):
+        assert status == 0, printed
+    assert_scored_once_as_by_one_rank(tmp_path / "run", clips)
+
+
+@pytest.mark.slow
+def test_an_error_on_the_first_rank_ends_the_others(tmp_path):
+    data = write_arrays(tmp_path / "data", ["nod"])
+    done = actrec_process(*tiny_args("folder", data, tmp_path / "run", *ARRAYS, "--trainer.devices=2"))
+    assert done.returncode == 1
+    assert "The only class is nod" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "world", "cause"),
+    [
+        (["--trainer.num_nodes=2"], None, "needs a launcher"),
+        ([], "4", "started 4 ranks"),
+        (["--trainer.devices=2", "--branches.pose.trainer.devices=3"], None, "different sets of devices"),
+    ],
+)
+def test_ranks_that_would_wait_for_ever_are_refused(tmp_path, monkeypatch, capsys, options, world, cause):
+    if world:
+        monkeypatch.setenv("WORLD_SIZE", world)
+    assert actrec(*tiny_args("folder", tmp_path, tmp_path / "run", *only("pose", "graph"), *options)) == 1
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+@pytest.mark.filterwarnings("ignore:.*AMP with fp16 is not supported on CPU")
+def test_every_branch_trains_in_mixed_precision(figures, tmp_path, precision):
+    clips, options = five_test_clips(figures.glob("*/*.mp4"), tmp_path / "clips.csv")
+    results = experiment("folder", figures, tmp_path / "run", *options, f"--trainer.precision={precision}")
+    assert set(results["coverage"].values()) == {1}
+    assert_scored_once_as_by_one_rank(tmp_path / "run", clips)
