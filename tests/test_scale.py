@@ -1,5 +1,7 @@
 """What keeps a large dataset's training bounded and repeatable."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -8,10 +10,17 @@ from pytorch_lightning.callbacks import ModelCheckpoint
 
 from actrec.branches.base import Task
 from actrec.branches.deep_temporal import DeepTemporal
+from actrec.features.cache import save_features
 from actrec.layouts import LAYOUTS
+from actrec.nets.rows import Rows
+from actrec.nets.statistics import Ridge
+from actrec.nets.svm import LinearSVM
 from actrec.records import Labels
 from actrec.training.clips import Clips, Passes
+from actrec.training.corpus import gather
 from actrec.training.data import ActionData
+from data_modules import Folder
+from tests.running import write_arrays
 
 TASK = Task(Labels(("a", "b", "c"), False), (1, 17, 4), LAYOUTS["coco17"])
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
@@ -20,10 +29,11 @@ QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": 
 @pytest.fixture(scope="module")
 def clips(tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("features"), np.random.default_rng(0)
-    paths = [str(folder / f"{number}.npy") for number in range(24)]
+    paths = [folder / f"{number}.npy" for number in range(24)]
     for path in paths:
-        np.save(path, random.random((random.integers(8, 20), *TASK.shape)).astype(np.float16))
-    return Clips(paths, paths, np.eye(3, dtype=np.float32)[np.arange(24) % 3], np.arange(24))
+        save_features(path, random.random((random.integers(8, 20), *TASK.shape)).astype(np.float16))
+    names = list(map(str, paths))
+    return Clips(names, names, np.eye(3, dtype=np.float32)[np.arange(24) % 3], np.arange(24))
 
 
 class Reseed(Callback):
@@ -57,3 +67,46 @@ def test_a_resumed_fit_ends_as_an_unbroken_one(clips, tmp_path, workers, precisi
     whole = fit(clips, tmp_path / "whole", workers, precision=precision)
     resumed = fit(clips, tmp_path / "resumed", workers, tmp_path / "whole/epoch=0.ckpt", precision=precision)
     assert all(torch.equal(whole[name], resumed[name]) for name in whole)
+
+
+def test_calibration_takes_a_sample_that_no_order_of_classes_biases(clips):
+    data = ActionData().serving(clips, clips, 8)
+    (batch,) = data.training_clips(8)  # every third clip would be one class
+    assert len(set(batch["groups"].tolist())) == 8 and batch["targets"].any(0).all()
+    assert torch.cat([batch["groups"] for batch in data.training_clips()]).tolist() == list(range(24))
+
+
+def test_rows_past_the_memory_come_back_in_small_blocks():
+    whole = torch.arange(2000.0).reshape(500, 2, 2)
+    rows = Rows(whole.split(7), memory=100 * 16)
+    assert not rows.in_memory and max(map(len, rows)) < 10
+    assert torch.equal(torch.cat(list(rows.map(torch.neg).map(lambda block: block + 1))), 1 - whole)
+    torch.testing.assert_close(rows.mean(), whole.mean(0))
+    some, numbers = rows.sample(torch.arange(500))
+    assert len(set(numbers.tolist())) == 100 and torch.equal(some, whole[numbers])
+
+
+@pytest.mark.parametrize(("count", "features"), [(60, 90), (700, 600), (200, 10)])
+@pytest.mark.parametrize("make", [lambda size: Ridge(torch.ones(size), 3), lambda size: LinearSVM(size, 3)])
+def test_a_linear_model_is_the_same_from_disk_as_from_memory(make, count, features):
+    torch.manual_seed(0)
+    targets = torch.eye(3)[torch.arange(count) % 3]
+    x = (torch.randn(count, features) + targets @ torch.randn(3, features) + 1) / features**0.5
+    on_disk = Rows(x.split(32), memory=x.nbytes - 1)
+    assert not on_disk.in_memory
+    expected = make(features).fit(x, targets)(x)
+    assert (expected.argmax(1) == targets.argmax(1)).float().mean() > 0.9
+    torch.testing.assert_close(make(features).fit(on_disk, targets)(x), expected, atol=0.02, rtol=0)
+
+
+def test_a_warm_survey_reads_one_entry_and_still_sees_a_changed_or_broken_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACTREC_CACHE", str(tmp_path / "cache"))
+    data = Folder(root=write_arrays(tmp_path / "data"), layout="coco17")
+    (tmp_path / "data/nod/p0.npy").write_bytes(b"broken")
+    first = gather(data)
+    (facts,) = (tmp_path / "cache").glob("*/facts")
+    shutil.rmtree(facts)
+    second = gather(data)
+    assert second.facts == first.facts and len(second.problems) == 1 and not facts.exists()
+    np.save(tmp_path / "data/nod/p1.npy", np.load(tmp_path / "data/nod/p1.npy")[:15])
+    assert sorted(each.seconds for each in gather(data).facts.values())[:2] == [15 / 30, 20 / 30]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
-from typing import ClassVar, Literal, NotRequired, TypedDict
+from typing import Any, ClassVar, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 import torch
 from pytorch_lightning import LightningModule
@@ -15,9 +15,13 @@ from actrec.features.base import Extractor
 from actrec.layouts import Layout
 from actrec.metrics import cross_entropy, make_metric, metric_name, update_metric
 from actrec.nets.classifier import Classifier
+from actrec.nets.rows import Rows
 from actrec.records import Labels
 
 _COUNTS = {"blocks", "frames", "gap", "grid", "hidden", "layers", "size", "width", "window"}
+_CALIBRATION_CLIPS = 2048
+
+Item = TypeVar("Item")
 
 
 class Batch(TypedDict):
@@ -26,6 +30,17 @@ class Batch(TypedDict):
     targets: Tensor  # (clips, classes), 0 or 1
     groups: Tensor  # (clips,), equal for clips that must stay on one side of a split
     supervision: NotRequired[Tensor]  # (clips, frames, ...): see `Branch.supervision`
+
+
+@dataclass(frozen=True)
+class Mapped(Generic[Item]):
+    """Like `map`, but it can be gone through again, without keeping its items."""
+
+    function: Callable[[Any], Item]
+    items: Iterable[Any]
+
+    def __iter__(self) -> Iterator[Item]:
+        return map(self.function, self.items)
 
 
 @dataclass(frozen=True)
@@ -86,20 +101,28 @@ class Branch(LightningModule):
         self.metric = make_metric(task.labels)
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
-        """Fit buffers to the training clips, in evaluation mode, before the gradient steps."""
+        """Fit buffers to the training clips, or a sample of many, in evaluation mode, before the gradient steps."""
 
     def fit_head(self, batches: Iterable[Batch]) -> None:
-        """Fit buffers to the training clips, in evaluation mode, after the gradient steps."""
+        """Fit buffers to the training clips, in evaluation mode, after the gradient steps.
 
-    def summarise(self, batches: Iterable[Batch], pool: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        The batches can be gone through several times. Collect features in `Rows`, as all may not fit in memory.
+        """
+
+    def pool_clips(self, batches: Iterable[Batch], pool: Callable[[Tensor], Tensor]) -> tuple[Rows, Tensor, Tensor]:
         """Each clip's mean of `pool` over its test views, its targets and its group."""
-        rows = []
+        rows, targets, groups = Rows(), [], []
         for batch in batches:
             inputs, mask = self.classifier.sample(batch["features"], batch["lengths"])
             pooled = [pool(views[real.any(-1)]).mean(0) for views, real in zip(inputs, mask, strict=True)]
-            rows.append((torch.stack(pooled), batch["targets"], batch["groups"]))
-        features, targets, groups = map(torch.cat, zip(*rows, strict=True))
-        return features, targets, groups
+            rows.append(torch.stack(pooled))
+            targets.append(batch["targets"])
+            groups.append(batch["groups"])
+        return rows, torch.cat(targets), torch.cat(groups)
+
+    def summarise(self, batches: Iterable[Batch], pool: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        rows, targets, groups = self.pool_clips(batches, pool)
+        return torch.cat(list(rows)), targets, groups
 
     def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
         """The loss on one training view of each clip: (clips, steps, ...) and (clips, steps)."""
@@ -129,7 +152,7 @@ class Branch(LightningModule):
             return
         self.eval()
         with torch.no_grad():
-            self.calibrate(self._training_clips())
+            self.calibrate(self._training_clips(_CALIBRATION_CLIPS))
         self.classifier.net.load_state_dict(self.start, strict=False)
         self.train()
 
@@ -139,9 +162,10 @@ class Branch(LightningModule):
             self.fit_head(self._training_clips())
         self.cpu()
 
-    def _training_clips(self) -> Iterator[Batch]:
-        for batch in self.trainer.datamodule.training_clips():  # type: ignore[attr-defined]
-            yield self.transfer_batch_to_device(batch, self.device, 0)
+    def _training_clips(self, most: int | None = None) -> Iterable[Batch]:
+        """The same on every rank, so that all fit the same buffers."""
+        loader = self.trainer.datamodule.training_clips(most)  # type: ignore[attr-defined]
+        return Mapped(lambda batch: self.transfer_batch_to_device(batch, self.device, 0), loader)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         if self.optimizer == "adam":

@@ -1,21 +1,19 @@
 """What the three skeleton branches share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import torch
 from torch import Tensor, autocast
 
-from actrec.branches.base import Batch, Branch, Task
+from actrec.branches.base import Batch, Branch, Mapped, Task
 from actrec.errors import ActrecError
 from actrec.features.joints import Joints
 from actrec.nets.classifier import Classifier
 from actrec.nets.sampling import Segments
 from actrec.nets.skeleton import Clips, SkeletonNet
 from actrec.pose.augment import Augment
-
-_CALIBRATION_CLIPS = 2048
 
 
 @dataclass(kw_only=True, eq=False)
@@ -80,19 +78,16 @@ class SkeletonBranch(Branch):
     def net(self) -> SkeletonNet:
         return cast(SkeletonNet, self.classifier.net)
 
-    def _clips(self, batches: Iterable[Batch]) -> Iterator[Clips]:
-        for batch in batches:
-            inputs, mask = self.classifier.sample(batch["features"], batch["lengths"])
-            yield inputs[:, self.views // 2], mask[:, self.views // 2], batch["targets"]
+    def _middle_view(self, batch: Batch) -> Clips:
+        inputs, mask = self.classifier.sample(batch["features"], batch["lengths"])
+        return inputs[:, self.views // 2].contiguous(), mask[:, self.views // 2], batch["targets"]
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
-        rows = [(inputs.half(), targets) for inputs, _, targets in self._clips(batches)]
-        inputs, targets = map(torch.cat, zip(*rows, strict=True))
-        stride = -(-len(inputs) // _CALIBRATION_CLIPS)
-        self.net.calibrate(inputs[::stride].float(), targets[::stride])
+        inputs, _, targets = map(torch.cat, zip(*map(self._middle_view, batches), strict=True))
+        self.net.calibrate(inputs, targets)
 
     def fit_head(self, batches: Iterable[Batch]) -> None:
-        self.net.fit_head(self._clips(batches))
+        self.net.fit_head(Mapped(self._middle_view, batches))
 
     def training_features(self, inputs: Tensor) -> Any:
         body = self.net.body

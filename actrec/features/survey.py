@@ -1,5 +1,7 @@
 """What each recording's files hold, learnt once for each version of the files."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -30,7 +32,7 @@ class Facts:
 def survey(recording: Recording, layout: Layout | None) -> Facts:
     """Raise BadFile for whatever shows without decoding the video."""
     part = (recording.start, recording.end)
-    path = entry("facts", [_stamps(recording.video), _stamps(recording.skeleton), layout, part], ".json")
+    path = entry("facts", [*_stamps_of(recording), layout, part], ".json")
     try:
         return Facts(**read_json(path))
     except (OSError, ValueError, TypeError):  # not there yet, or damaged
@@ -54,6 +56,35 @@ def survey(recording: Recording, layout: Layout | None) -> Facts:
     return facts
 
 
+class SurveyIndex:
+    """The facts of a whole listing in one cache entry, so that a warm start opens one file and not one a clip."""
+
+    def __init__(self, recordings: Sequence[Recording], layout: Layout | None) -> None:
+        stamps = sha256()
+        for each in recordings:
+            with suppress(BadFile):  # `survey` will report it
+                stamps.update(ascii((each.id, _stamps_of(each), each.start, each.end)).encode())
+        self._path = entry("surveys", [stamps.hexdigest(), layout], ".json")
+
+    def load(self) -> dict[str, Facts]:
+        """By clip id. It is empty if any file has changed."""
+        try:
+            stored = read_json(self._path)
+            return {clip: Facts(*own, *stored["kinds"][kind]) for clip, (*own, kind) in stored["clips"].items()}
+        except (OSError, ValueError, TypeError, LookupError):  # not there yet, or damaged
+            return {}
+
+    def save(self, facts: dict[str, Facts]) -> None:
+        """What most clips have in common is written once, and so is shared in memory too."""
+        kinds: list[tuple] = []
+        clips = {}
+        for clip, each in facts.items():
+            if (kind := (each.layout, each.has_body, each.offers)) not in kinds:
+                kinds.append(kind)
+            clips[clip] = each.seconds, each.video, each.skeleton, each.details, kinds.index(kind)
+        write_json(self._path, {"kinds": kinds, "clips": clips})
+
+
 def parsed_skeleton(path: Path, layout: Layout | None) -> Skeleton:
     cached = entry("skeletons", [_stamps(path), layout], ".npz")
     skeleton = load_skeleton(cached)
@@ -73,6 +104,10 @@ def _files(source: Path) -> list[Path]:
     if not folder.is_dir():
         return [source]
     return sorted(file for file in folder.iterdir() if file.is_file() and not file.name.startswith("."))
+
+
+def _stamps_of(recording: Recording) -> tuple[list[Stamp], list[Stamp]]:
+    return _stamps(recording.video), _stamps(recording.skeleton)
 
 
 def _stamps(source: Path | None) -> list[Stamp]:

@@ -11,6 +11,7 @@ from torch import Tensor, autocast
 from actrec.layouts import Layout
 from actrec.nets.base import Net
 from actrec.nets.body import Body
+from actrec.nets.rows import Rows
 from actrec.nets.statistics import Ridge, importance, measure, summarise
 
 Clips = tuple[Tensor, Tensor, Tensor]  # inputs, mask and targets
@@ -87,7 +88,9 @@ class SkeletonNet(Net):
 
     def fit_head(self, batches: Iterable[Clips]) -> None:
         if self.statistics:
-            rows = [(self._summary(self.sides(inputs)), targets) for inputs, _, targets in batches]
-            summaries, targets = map(torch.cat, zip(*rows, strict=True))
-            self.ridge.fit(summaries, targets)
-            self.share.fill_(_MOST_SHARE / (1 + (len(targets) / self.classes / self.statistics) ** 2))
+            summaries, targets = Rows(), []
+            for inputs, _, labels in batches:
+                summaries.append(self._summary(self.sides(inputs)))
+                targets.append(labels)
+            self.ridge.fit(summaries, torch.cat(targets))
+            self.share.fill_(_MOST_SHARE / (1 + (len(summaries) / self.classes / self.statistics) ** 2))

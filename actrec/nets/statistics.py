@@ -5,10 +5,12 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from actrec.nets.body import Body, change, mix, norm
+from actrec.nets.rows import Rows, as_rows
 
 _PENALTY = 0.2  # of the ridge, where a clip's features have unit length on average
 _CLAMP = 2.5  # standard deviations
 _COARSE = 10  # parts of a clip whose means give the extremes, so that one bad frame does not
+_BAND = 512  # columns of a symmetric matrix that are worked out at a time
 
 
 def measure(body: Body, inputs: Tensor) -> list[Tensor]:
@@ -83,16 +85,34 @@ class Ridge(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return self._standardise(features) @ self.weight + self.bias
 
-    def fit(self, features: Tensor, targets: Tensor) -> "Ridge":
+    def fit(self, features: Tensor | Rows, targets: Tensor) -> "Ridge":
         """Fit (clips, features) to (clips, classes) targets."""
-        self.mean, self.spread = features.mean(0), features.std(0, correction=0) + 1e-3
-        x = self._standardise(features)
-        offset, y = x.mean(0), targets.float()
-        x -= offset
-        wide = len(x) < x.shape[1]  # the same solution either way: solve the smaller system
-        gram = x @ x.T if wide else x.T @ x
-        gram.diagonal().add_(_PENALTY * gram.trace() / len(x) + 1e-6)
-        solution = torch.linalg.solve(gram, y - y.mean(0) if wide else x.T @ (y - y.mean(0)))
-        self.weight = x.T @ solution if wide else solution
-        self.bias = y.mean(0) - offset @ self.weight
+        rows, y = as_rows(features), targets.float()
+        self.mean, base = rows.mean(), y.mean(0)
+        self.spread = rows.map(lambda block: (block - self.mean).square_()).mean().sqrt() + 1e-3
+        x = rows.map(self._standardise)
+        offset = x.mean()
+        x, y = x.map(lambda block: block.sub_(offset)), y - base
+
+        def solve(gram: Tensor, right: Tensor) -> Tensor:
+            gram.diagonal().add_(_PENALTY * gram.trace() / len(x) + 1e-6)
+            return torch.cholesky_solve(right, torch.linalg.cholesky_ex(gram).L)  # a diverged fit is reported later
+
+        def project(values: Tensor) -> Tensor:
+            return sum((block.T @ part for block, part in x.beside(values)), torch.tensor(0.0))
+
+        if len(x) < len(offset):  # the same solution either way: solve the smaller system
+            self.weight = project(solve(torch.cat([torch.cat([a @ b.T for b in x], 1) for a in x]), y))
+        else:
+            self.weight = solve(_lower_gram(x, offset.new_zeros(len(offset), len(offset))), project(y))
+        self.bias = base - offset @ self.weight
         return self
+
+
+def _lower_gram(x: Rows, gram: Tensor) -> Tensor:
+    """Add XᵀX to the lower triangle, which is all that Cholesky reads and half of the work."""
+    for block in x:
+        for first in range(0, len(gram), _BAND):
+            band = slice(first, first + _BAND)
+            gram[first:, band].addmm_(block[:, first:].T, block[:, band])
+    return gram

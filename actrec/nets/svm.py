@@ -1,7 +1,11 @@
 """A linear support vector machine whose weights are buffers."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
+
+from actrec.nets.rows import Rows, as_rows
 
 LOGITS_PER_MARGIN = 4.0  # puts margins on about the scale of a network's logits, for fusion
 
@@ -21,25 +25,31 @@ class LinearSVM(nn.Module):
         return nn.functional.linear(features, self.weight, self.bias)
 
     @torch.enable_grad()
-    def fit(self, features: Tensor, targets: Tensor, c: float = 1.0) -> "LinearSVM":
+    def fit(self, features: Tensor | Rows, targets: Tensor, c: float = 1.0) -> "LinearSVM":
         """Fit (clips, features) to (clips, classes) targets of 0 and 1."""
-        mean = features.float().mean(0)  # centring moves only the bias, and speeds up convergence
-        centred, signs = features.float() - mean, 2.0 * targets - 1
-        basis = None
-        if len(centred) < centred.shape[1]:  # the solution lies in the span of the clips
-            basis, triangle = torch.linalg.qr(centred.T)
-            centred = triangle.T
-        weight = centred.new_zeros(signs.shape[1], centred.shape[1], requires_grad=True)
-        bias = centred.new_zeros(signs.shape[1], requires_grad=True)
+        rows, signs = as_rows(features), 2.0 * targets - 1
+        mean = rows.mean()  # centring moves only the bias, and speeds up convergence
+        centred, basis = rows.map(lambda block: block - mean), None
+        if rows.in_memory and len(rows) < len(mean):  # the solution lies in the span of the clips
+            basis, triangle = torch.linalg.qr(next(iter(centred)).T)
+            centred = Rows([triangle.T])
+        weight = mean.new_zeros(signs.shape[1], len(mean if basis is None else rows), requires_grad=True)
+        bias = mean.new_zeros(signs.shape[1], requires_grad=True)
         solver = torch.optim.LBFGS(
             [weight, bias], max_iter=100, history_size=10, tolerance_change=1e-7, line_search_fn="strong_wolfe"
         )
 
-        def objective() -> Tensor:
+        def terms() -> Iterator[Tensor]:
+            yield weight.square().sum() / (2 * c)
+            for block, wanted in centred.beside(signs):
+                yield (1 - wanted * nn.functional.linear(block, weight, bias)).clamp(min=0).square().sum()
+
+        def objective() -> float:
             solver.zero_grad()
-            slack = (1 - signs * nn.functional.linear(centred, weight, bias)).clamp(min=0)
-            loss = (weight.square().sum() / (2 * c) + slack.square().sum()) / len(centred)
-            loss.backward()
+            loss = 0.0
+            for term in terms():  # each is differentiated at once, which frees its block
+                (term / len(rows)).backward()
+                loss += term.item() / len(rows)
             return loss
 
         solver.step(objective)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from actrec.nets.rows import Rows
 from actrec.nets.skeleton import SHARPNESS, Clips
 from actrec.nets.skeleton_lstm import SkeletonLSTM, last_step
 from actrec.nets.svm import LinearSVM
@@ -48,13 +49,11 @@ class TemporalLSTM(SkeletonLSTM):
         return torch.where(self.svm.weight.abs().max() > 0, SHARPNESS / 2 * margins, logits)
 
     def fit_head(self, batches: Iterable[Clips]) -> None:
-        batches = list(batches)
         super().fit_head(batches)
         if self.svm_c is not None:
-            rows = [
-                (self._joined(self.states(self.features(side)), mask), targets)
-                for inputs, mask, targets in batches
-                for side in self.sides(inputs)
-            ]
-            states, targets = map(torch.cat, zip(*rows, strict=True))
-            self.svm.fit(states, targets, self.svm_c)
+            states, targets = Rows(), []
+            for inputs, mask, labels in batches:
+                for side in self.sides(inputs):
+                    states.append(self._joined(self.states(self.features(side)), mask))
+                    targets.append(labels)
+            self.svm.fit(states, torch.cat(targets), self.svm_c)

@@ -31,21 +31,21 @@ class FrameFolder:
         for file in self._files:
             if not file.is_file() or not file.stat().st_size:
                 raise BadFile(file, "the frame is empty or is not a file", "Copy it again, or remove it")
-        height, width, _ = _read_image(self._files[0]).shape
+        height, width, _ = read_image(self._files[0]).shape
         self.size = width, height
         self.edges = np.arange(len(self._files) + 1) / FOLDER_FPS
 
     def pictures(self, indices: np.ndarray, max_side: int | None) -> Iterator[np.ndarray]:
         for index in indices:
-            yield resize(_read_image(self._files[index]), shrink(self.size, max_side))
+            yield resize(read_image(self._files[index]), shrink(self.size, max_side))
 
     def count(self) -> int:
         for file in self._files:
-            _read_image(file)
+            read_image(file)
         return len(self._files)
 
 
-def _read_image(path: Path) -> np.ndarray:
+def read_image(path: Path) -> np.ndarray:
     try:
         with Image.open(path) as image:
             check_resolution(path, image.size)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,8 +10,9 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, Sampler
 
 from actrec.branches.base import Batch
+from actrec.features.cache import load_features
 
-_MEMORY = 2**30  # bytes of features that are held in memory; a larger set is read as it is used
+_MEMORY = 2**28  # bytes of features that are kept once read; the rest are read each time that they are used
 
 
 @dataclass(eq=False)
@@ -26,6 +25,9 @@ class Clips(Dataset):
     groups: np.ndarray  # (clips,)
     supervision: list[str | None] | None = None  # paths, for a branch that has further targets
 
+    def __post_init__(self) -> None:
+        self.release()
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -33,7 +35,7 @@ class Clips(Dataset):
         return index  # `collate` gathers a whole batch at once
 
     def collate(self, indices: list[int]) -> Batch:
-        features = [self._held[index] if self._held else self._read(index) for index in indices]
+        features = [self._read(index) for index in indices]
         batch = Batch(
             features=pad_sequence(features, batch_first=True),
             lengths=torch.tensor([len(each) for each in features]),
@@ -41,8 +43,8 @@ class Clips(Dataset):
             groups=torch.from_numpy(self.groups[indices]),
         )
         if self.supervision:
-            blank = torch.from_numpy(np.load(next(filter(None, self.supervision))))[:0]
-            rows = [torch.from_numpy(np.load(path)) if (path := self.supervision[i]) else blank for i in indices]
+            blank = torch.from_numpy(load_features(next(filter(None, self.supervision))))[:0]
+            rows = [torch.from_numpy(load_features(path)) if (path := self.supervision[i]) else blank for i in indices]
             batch["supervision"] = pad_sequence(
                 [batch["features"].new_zeros(batch["features"].shape[1], *blank.shape[1:]), *rows], batch_first=True
             )[1:]
@@ -50,15 +52,16 @@ class Clips(Dataset):
 
     def release(self) -> None:
         """Free the features now. A trainer's cycles would keep them until a full garbage collection."""
-        vars(self).pop("_held", None)
+        self._held: dict[int, Tensor] = {}
+        self._room = _MEMORY
 
     def _read(self, index: int) -> Tensor:
-        return torch.from_numpy(np.load(self.paths[index]))
-
-    @cached_property
-    def _held(self) -> list[Tensor]:
-        small = sum(Path(path).stat().st_size for path in self.paths) <= _MEMORY
-        return [self._read(index) for index in range(len(self))] if small else []
+        if index in self._held:
+            return self._held[index]
+        features = torch.from_numpy(load_features(self.paths[index]))
+        if features.nbytes <= self._room:
+            self._held[index], self._room = features, self._room - features.nbytes
+        return features
 
 
 class Passes(Sampler[int]):

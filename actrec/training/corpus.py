@@ -9,7 +9,7 @@ from joblib import Parallel, delayed
 
 from actrec.console import progress
 from actrec.errors import ActrecError, BadFile
-from actrec.features.survey import Facts, survey
+from actrec.features.survey import Facts, SurveyIndex, survey
 from actrec.records import Listing, Recording
 from actrec.training.data import ActionData
 
@@ -58,8 +58,9 @@ def each_clip(
 def gather(data: ActionData) -> Corpus:
     listing = data.find()
     corpus = Corpus(listing, [], {}, {}, list(listing.notes))
-    bodiless = 0
-    for recording, found in each_clip("Checking", lambda each: survey(each, listing.layout), listing.recordings):
+    bodiless, surveyed = 0, _survey_all(listing)
+    for recording in listing.recordings:
+        found = surveyed[recording.id]
         if isinstance(found, BadFile):
             corpus.problems[recording.id] = found
         elif data.drops_empty_skeletons and recording.skeleton and not found.has_body:
@@ -71,6 +72,16 @@ def gather(data: ActionData) -> Corpus:
         corpus.notes.append(f"{bodiless} clips have no skeleton, and are left out as the protocol says.")
     corpus.set_aside(_odd_skeletons(corpus))
     return corpus
+
+
+def _survey_all(listing: Listing) -> dict[str, Facts | BadFile]:
+    index = SurveyIndex(listing.recordings, listing.layout)
+    known = index.load()
+    unknown = [recording for recording in listing.recordings if recording.id not in known]
+    found = {clip.id: each for clip, each in each_clip("Checking", lambda c: survey(c, listing.layout), unknown)}
+    if learnt := {clip: each for clip, each in found.items() if isinstance(each, Facts)}:
+        index.save(known | learnt)
+    return known | found
 
 
 def _odd_skeletons(corpus: Corpus) -> dict[str, BadFile]:

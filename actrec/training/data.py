@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
@@ -97,9 +98,10 @@ class ActionData(LightningDataModule):
     def val_dataloader(self) -> DataLoader | list[DataLoader]:
         return self.in_order(self.val) if self.val else []
 
-    def training_clips(self) -> DataLoader:
-        """Each training clip once, for what is fitted without gradients."""
-        return self.in_order(self.train)
+    def training_clips(self, most: int | None = None) -> DataLoader:
+        """Each training clip once, or a fixed random `most` of them, for what is fitted without gradients."""
+        rows = np.random.default_rng(0).permutation(len(self.train))[:most]  # a stride could hit few classes
+        return self.in_order(self.train, sorted(rows.tolist()))
 
-    def in_order(self, clips: Clips) -> DataLoader:
-        return DataLoader(clips, self.batch_size, collate_fn=clips.collate, num_workers=self.num_workers)
+    def in_order(self, clips: Clips, rows: list[int] | None = None) -> DataLoader:
+        return DataLoader(clips, self.batch_size, sampler=rows, collate_fn=clips.collate, num_workers=self.num_workers)
