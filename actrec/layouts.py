@@ -42,6 +42,21 @@ OPENNI15 = (
     *_side("right", "hip knee"),
     *_pairs("wrist ankle"),
 )
+MPII16 = (
+    *_side("right", "ankle knee hip"),
+    *_side("left", "hip knee ankle"),
+    *("pelvis", "thorax", "neck", "head_top"),
+    *_side("right", "wrist elbow shoulder"),
+    *_side("left", "shoulder elbow wrist"),
+)
+HUMAN17 = (
+    "pelvis",
+    *_side("right", "hip knee ankle"),
+    *_side("left", "hip knee ankle"),
+    *("spine", "thorax", "nose", "head"),
+    *_side("left", "shoulder elbow wrist"),
+    *_side("right", "shoulder elbow wrist"),
+)
 
 LAYOUTS = {
     "kinect20": KINECT20,
@@ -50,4 +65,6 @@ LAYOUTS = {
     "blazepose33": BLAZEPOSE33,
     "penn13": PENN13,
     "openni15": OPENNI15,
+    "mpii16": MPII16,
+    "human17": HUMAN17,
 }

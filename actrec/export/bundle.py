@@ -12,7 +12,7 @@ from actrec.export.sources import write_sources
 from actrec.features.backbone import Backbone
 from actrec.features.shots import VideoExtractor
 from actrec.inference.recognizer import Recognizer
-from actrec.pose.weights import SHA256, read_weights
+from actrec.pose.estimator import WEIGHTS_FOLDER
 from actrec.specs import to_spec
 from actrec.storage import write_json
 
@@ -36,14 +36,12 @@ def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
     looks = [look for each in extractors.values() if isinstance(each, VideoExtractor) for look in each.looks]
     estimates = recognizer.uses_joints and (recognizer.source.estimator or recognizer.estimate_joints)
 
-    modules = {type(each).__module__ for each in extractors.values()}
+    modules = {type(each).__module__ for each in [*extractors.values(), recognizer.estimator]}
     write_sources(folder, modules)
     if outside := sorted(module for module in modules if not module.startswith("actrec.")):
         say(f"Copy {', '.join(outside)} into the export yourself: its extractors are not a part of actrec.")
     if estimates:
-        (folder / "pose").mkdir()
-        for name in SHA256:
-            (folder / "pose" / name).write_bytes(read_weights(name))
+        recognizer.estimator.bundle(folder)
     write_fusion(folder / "fusion.onnx", [model.blend for model in recognizer.ensemble.models])
     return {
         "format": FORMAT,
@@ -53,7 +51,7 @@ def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
         "folds": [run.manifest["folds"][number] for number in recognizer.folds],
         "joints": to_spec(recognizer.source),
         "estimate_joints": recognizer.estimate_joints,
-        "pose_weights": "pose" if estimates else None,
+        "pose_weights": WEIGHTS_FOLDER if estimates else None,
         "backbones": [_backbone(folder, each) for each in dict.fromkeys(look.backbone for look in looks)],
         "branches": [_branch(folder, recognizer, name) for name in extractors],
         "fusion": "fusion.onnx",

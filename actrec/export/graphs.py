@@ -15,6 +15,8 @@ from actrec.features.encoder import load_encoder
 from actrec.inference.ensemble import vote
 from actrec.nets.blend import Blend
 from actrec.nets.classifier import Classifier
+from actrec.nets.pose_net import PoseNet
+from actrec.pose.trained import OUTPUTS
 
 
 class _OneClip(nn.Module):
@@ -48,6 +50,21 @@ class _Vote(nn.Module):
 
     def forward(self, logits: Tensor) -> Tensor:
         return vote(list(self.blends), logits.split(1))  # type: ignore[arg-type]
+
+
+class _Joints(nn.Module):
+    def __init__(self, net: PoseNet) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, pictures: Tensor) -> tuple[Tensor, ...]:
+        estimate = self.net(pictures.float())[1][-1]
+        return estimate.log_maps.exp(), estimate.points, estimate.locations, estimate.in_sight.sigmoid()
+
+
+def write_pose(path: Path, net: PoseNet) -> None:
+    picture = torch.zeros(1, net.design.size, net.design.size, 3, dtype=torch.uint8)
+    _save(_trace(_Joints(net), picture, "pictures", OUTPUTS, None), path)
 
 
 def write_backbone(path: Path, backbone: Backbone) -> None:

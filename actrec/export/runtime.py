@@ -10,7 +10,8 @@ import onnxruntime
 
 from actrec.errors import BadFile
 from actrec.features.backbone import Backbone
-from actrec.inference.predictor import Predictor, Probabilities
+from actrec.inference.predictor import Predictor, Probabilities, restored
+from actrec.onnx_runtime import open_session
 from actrec.records import Labels
 from actrec.specs import from_spec
 from actrec.storage import read_json
@@ -32,18 +33,15 @@ class Exported(Predictor):
         self.encode, self.ensemble = self._encode, self._vote
         if manifest["pose_weights"]:
             os.environ["ACTREC_MODELS"] = str(self.folder / manifest["pose_weights"])
-        onnxruntime.disable_telemetry_events()
+            self.source = restored(self.source, self.folder)
         self._folds = len(manifest["folds"])
         self._backbones = {from_spec(each["backbone"]): self._load(each["file"]) for each in manifest["backbones"]}
         self._branches = {b["name"]: [file and self._load(file) for file in b["files"]] for b in manifest["branches"]}
         self._fusion = self._load(manifest["fusion"])
 
     def _load(self, file: str) -> onnxruntime.InferenceSession:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3  # errors only
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the sessions take turns
         try:
-            return onnxruntime.InferenceSession(self.folder / file, options, ["CPUExecutionProvider"])
+            return open_session(self.folder / file)
         except Exception as error:  # its errors share no base class
             raise BadFile(self.folder / file, f"it cannot be loaded ({str(error).strip()})", _AGAIN) from error
 

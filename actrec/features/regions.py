@@ -25,6 +25,7 @@ class Person:
     seen: np.ndarray  # (joints,) bool
     points: np.ndarray  # (joints, 2)
     heat: np.ndarray  # (joints, peaks, 3): each joint's probability map, as x, y and probability
+    world: np.ndarray | None = None  # (joints, 3)
 
 
 def find_box(region: Region, frame: np.ndarray, person: Person | None) -> Box | None:

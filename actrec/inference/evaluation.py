@@ -9,6 +9,7 @@ from scipy.special import logit
 
 from actrec.console import progress
 from actrec.errors import ActrecError, BadFile
+from actrec.features.cache import load_features
 from actrec.features.extract import JointSource
 from actrec.inference.recognizer import Recognizer
 from actrec.runs import Run
@@ -19,9 +20,10 @@ from actrec.training.config import load_data, pairs
 from actrec.training.corpus import Corpus
 from actrec.training.data import ActionData
 from actrec.training.extraction import extract_all
+from actrec.training.joint_source import note_learnt_poses
 
 _FOLDER = "data_modules.Folder"
-_SET_BY_THE_RUN = ("data.joints", "data.pose_frames", "data.people")
+_SET_BY_THE_RUN = ("data.joints", "data.estimator", "data.pose_frames", "data.people")
 
 
 def choose_data(run: Run, overrides: Sequence[str]) -> ActionData:
@@ -64,11 +66,14 @@ def score_clips(recognizer: Recognizer, corpus: Corpus, skip_unreadable: bool) -
     corpus.require_readable(skip_unreadable)
 
     ids, classes = tuple(recording.id for recording in corpus.recordings), recognizer.labels.names
+    note_learnt_poses(source, [], corpus, ids)
     logits = {stage: np.full((len(ids), len(classes)), np.nan, np.float32) for stage in [*extractors, "fusion"]}
     with progress() as bar:
         for row, clip in enumerate(bar.track(ids, description="Scoring")):
             paths = {name: found[each].paths.get(clip) for name, each in extractors.items()}
-            answer = recognizer.ensemble({name: np.load(path) if path else np.empty(0) for name, path in paths.items()})
+            answer = recognizer.ensemble(
+                {name: load_features(path) if path else np.empty(0) for name, path in paths.items()}
+            )
             if answer.fused is not None:
                 for stage, probabilities in (answer.branches | {"fusion": answer.fused}).items():
                     logits[stage][row] = logit(probabilities)

@@ -9,7 +9,6 @@ import numpy as np
 from actrec.errors import ActrecError
 from actrec.features.extract import MAX_SIDE, SKELETON_FPS, Clip
 from actrec.inference.recognizer import Recognizer
-from actrec.pose.blazepose import BlazePose, Tracker
 from actrec.pose.retarget import retarget
 from actrec.pose.tracking import check_people
 from actrec.readers.skeleton import SKELETON_SUFFIXES, skeleton_beside
@@ -69,13 +68,13 @@ class Estimated:
                 "This run learnt from skeleton files, and live frames come with none. "
                 "Train with --data.joints=estimated, or pass --estimate-joints at some cost in accuracy."
             )
-        self.recognizer, self.tracker = recognizer, Tracker(people)
+        self.recognizer, self.tracker = recognizer, replace(recognizer.estimator, people=people).tracker()
 
     def __call__(self, frame: Frame) -> People:
         assert frame.rgb is not None
         size = frame.rgb.shape[1], frame.rgb.shape[0]
-        poses = sorted(self.tracker.poses(frame.rgb).items(), key=lambda item: -item[1].square.side)
-        return {track: replace(_as_trained(self.recognizer, pose.skeleton), image_size=size) for track, pose in poses}
+        found = self.tracker.step(frame.rgb)
+        return {track: replace(_as_trained(self.recognizer, each), image_size=size) for track, each in found.items()}
 
 
 class Recorded:
@@ -106,7 +105,7 @@ def clip_of_each_person(recognizer: Recognizer, path: Path, people: int) -> tupl
     """The clip, and then the same once for each person in it, with that person's joints alone."""
     check_people(people)
     if path.exists() and estimates_joints(recognizer, path):
-        estimator = replace(recognizer.source.estimator or BlazePose(), people=people)
+        estimator = replace(recognizer.estimator, people=people)
         clip = Clip(
             Recording(str(path), video=path), replace(recognizer.source, estimator=estimator), recognizer.encode
         )

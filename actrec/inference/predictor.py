@@ -11,8 +11,8 @@ from actrec.errors import BadFile
 from actrec.features.backbone import Encode
 from actrec.features.base import Extractor
 from actrec.features.extract import Clip, JointSource
-from actrec.layouts import BLAZEPOSE33
 from actrec.pose.blazepose import BlazePose
+from actrec.pose.estimator import Estimator
 from actrec.pose.retarget import retarget
 from actrec.readers.skeleton import SKELETON_SUFFIXES, read_skeleton, skeleton_beside
 from actrec.records import Labels, Recording, Skeleton
@@ -39,6 +39,11 @@ class Prediction:
     votes: dict[str, str | None]  # each branch's own label; None where it abstains
 
 
+def restored(source: JointSource, folder: Path) -> JointSource:
+    """The source with its estimator's weights, from a run's or an export's folder."""
+    return replace(source, estimator=source.estimator and source.estimator.restore(folder))
+
+
 class Predictor:
     """A subclass sets these attributes."""
 
@@ -52,6 +57,11 @@ class Predictor:
     @cached_property
     def uses_joints(self) -> bool:
         return bool(self.source.layout) and any(each.uses_joints for each in self.extractors.values())
+
+    @property
+    def estimator(self) -> Estimator:
+        """The run's own. A run that learnt from skeleton files has none, and borrows BlazePose."""
+        return self.source.estimator or BlazePose()
 
     def predict(self, path: Path | str) -> Prediction:
         """Classify a video, a folder of frames or a skeleton file."""
@@ -87,7 +97,7 @@ class Predictor:
                 "this run learnt from skeleton files, and none of the same name lies beside the video",
                 "Add one, train with --data.joints=estimated, or pass --estimate-joints at some cost in accuracy",
             )
-        estimated = Clip(recording, JointSource(BLAZEPOSE33, estimator=BlazePose()), self.encode).skeleton
+        estimated = Clip(recording, JointSource(self.estimator.layout, estimator=self.estimator), self.encode).skeleton
         assert estimated is not None
         return Clip(recording, self.source, self.encode, self.as_trained(retarget(estimated, self.source.layout)))
 

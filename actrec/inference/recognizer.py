@@ -6,7 +6,7 @@ import torch
 
 from actrec.features.encoder import TorchEncode
 from actrec.inference.ensemble import Ensemble
-from actrec.inference.predictor import Predictor
+from actrec.inference.predictor import Predictor, restored
 from actrec.runs import Run
 from actrec.specs import from_spec
 
@@ -19,7 +19,7 @@ class Recognizer(Predictor):
         self.ensemble = Ensemble(run, fold)
         self.folds = range(len(self.ensemble.models)) if fold is None else [fold]
         self.extractors = {name: from_spec(run.manifest["branches"][name]) for name in self.ensemble.branches}
-        self.source = from_spec(run.manifest["joints"])
+        self.source = restored(from_spec(run.manifest["joints"]), run.root)
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.encode = TorchEncode(self.device)
 

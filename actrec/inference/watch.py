@@ -14,7 +14,6 @@ from actrec.inference.people import Recorded, clip_frames, estimates_joints
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.relay import relay
 from actrec.inference.timeline import Moment, Timeline
-from actrec.pose.blazepose import Tracker
 from actrec.readers.stream import TIMEOUT, Source
 
 
@@ -42,7 +41,9 @@ class Watch:
 
     def _observed(self, timeline: Timeline) -> Iterator[Moment]:
         if not self.source.path and (self.recognizer.uses_joints or timeline.people):
-            Tracker().step(np.zeros((8, 8, 3), np.uint8))  # each thread loads its own networks
+            self.recognizer.estimator.tracker().step(
+                np.zeros((8, 8, 3), np.uint8)
+            )  # each thread loads its own networks
         source = clip_frames(self._clip) if self._clip else self.source.frames(MAX_SIDE, self.timeout)
         with closing(relay(source, self.stop, lambda each: each.live, drop=True)) as frames:
             yield from map(timeline.observe, frames)

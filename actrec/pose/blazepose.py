@@ -4,15 +4,15 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from actrec.errors import ActrecError
 from actrec.layouts import BLAZEPOSE33, Layout
-from actrec.pose.estimator import Estimator
-from actrec.pose.networks import JOINTS, PEAKS, Pose
+from actrec.pose.estimator import PEAKS, WEIGHTS_FOLDER, Estimator
+from actrec.pose.networks import JOINTS, Pose
 from actrec.pose.tracking import Tracker, check_people, follow, same_person
-from actrec.pose.weights import SHA256
+from actrec.pose.weights import SHA256, read_weights
 from actrec.records import Skeleton
 
 __all__ = ["BlazePose", "Tracker"]
@@ -23,9 +23,8 @@ _SHAPES = {"confidence": (), "world": (3,), "image": (2,), "heat": (PEAKS, 3)}  
 @dataclass(frozen=True, kw_only=True)
 class BlazePose(Estimator):
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_people(self.people)
-        if self.frames < 1:
-            raise ActrecError(f"frames is {self.frames}. Give 1 or more.")
 
     @property
     def layout(self) -> Layout:
@@ -35,13 +34,21 @@ class BlazePose(Estimator):
         """Identify the weights. No others ever load, so this need not fetch them."""
         return hashlib.sha256("".join(SHA256.values()).encode()).hexdigest()
 
+    def tracker(self) -> Tracker:
+        return Tracker(self.people)
+
+    def bundle(self, export: Path) -> None:
+        (export / WEIGHTS_FOLDER).mkdir()
+        for name in SHA256:
+            (export / WEIGHTS_FOLDER / name).write_bytes(read_weights(name))
+
     def estimate(self, frames: Sequence[np.ndarray]) -> Skeleton:
         """Give the joints in a clip's (H, W, 3) uint8 frames. Several threads may call this at once.
 
         `world` is in metres about the hips, on a Kinect's axes: x to the picture's left, y up, z away.
         `confidence` is the probability that a joint is visible. Where nobody is seen, all arrays hold 0.
         """
-        tracker = Tracker(self.people)
+        tracker = self.tracker()
         poses = [tracker.poses(rgb) for rgb in frames]
         self._follow_backwards(frames, poses)
         arrays = {

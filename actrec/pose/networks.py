@@ -13,12 +13,12 @@ from einops import rearrange, reduce
 from scipy.special import expit
 
 from actrec.layouts import BLAZEPOSE33
+from actrec.pose.estimator import PEAKS
 from actrec.pose.squares import Square
 from actrec.pose.weights import DETECTOR, LANDMARKS, read_weights
 from actrec.records import Skeleton
 
 JOINTS = len(BLAZEPOSE33)
-PEAKS = 8
 MIN_CONFIDENCE = 0.01  # of a hidden joint, as 0 means that nobody is there
 
 _DETECTOR_SIZE = 224
@@ -89,12 +89,7 @@ def locate(rgb: np.ndarray, square: Square) -> Pose:
 
 def heat_peaks(logits: np.ndarray, square: Square) -> np.ndarray:
     """Pool (64, 64, joints) logits to 32 × 32, and give (joints, PEAKS, 3): x, y, probability."""
-    cells = len(logits) // 2
-    pooled = reduce(expit(logits.clip(min=-60)), "(h 2) (w 2) joint -> joint (h w)", "sum")
-    strongest = np.argsort(-pooled, axis=1, kind="stable")[:, :PEAKS]
-    mass = np.take_along_axis(pooled, strongest, axis=1)
-    centres = (np.stack([strongest % cells, strongest // cells], -1) + 0.5) / cells
-    return np.dstack([square.to_image(centres), mass / mass.sum(axis=1, keepdims=True)])
+    return square.peaks(reduce(expit(logits.clip(min=-60)), "(h 2) (w 2) joint -> joint h w", "sum"), PEAKS)
 
 
 class _Interpreters(threading.local):

@@ -15,7 +15,7 @@ class Search:
 
     def __init__(self, width: int, height: int) -> None:
         self.size = width, height
-        self._whole = Square(width / 2, height / 2, max(width, height))
+        self._whole = Square.whole(width, height)
         sides = [side for zoom in _ZOOMS if _MIN_TILE <= (side := min(width, height) / zoom) < self._whole.side]
         self._tiles = [tile for side in sides for tile in tiles(width, height, side)]
         self._due = np.zeros(len(self._tiles))

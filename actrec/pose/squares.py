@@ -1,4 +1,4 @@
-"""The square parts of a picture that BlazePose looks at.
+"""The square parts of a picture that a pose network looks at.
 
 Coordinates run from the picture's top left corner, so the first pixel's centre is (0.5, 0.5).
 """
@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 MARGIN = 1.25  # of a person's square, beyond the circle that holds them
+ROOM = 1.4  # a trained network's square, over the longer side of the joints' bounds
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,16 @@ class Square:
         side = max(2 * MARGIN * math.hypot(right, down), 1.0)
         return cls(float(hips[0]), float(hips[1]), side, math.atan2(right, -down))
 
+    @classmethod
+    def holding(cls, points: np.ndarray, least: float) -> "Square":
+        """Give the upright square with room for a body whose joints are at (joints, 2) `points`."""
+        x, y = ((points.min(0) + points.max(0)) / 2).tolist()
+        return cls(x, y, max(ROOM * float(np.ptp(points, axis=0).max()), least))
+
+    @classmethod
+    def whole(cls, width: int, height: int) -> "Square":
+        return cls(width / 2, height / 2, max(width, height))
+
     @property
     def rotation(self) -> np.ndarray:
         cos, sin = math.cos(self.angle), math.sin(self.angle)
@@ -34,6 +45,14 @@ class Square:
     def to_image(self, points: np.ndarray) -> np.ndarray:
         """Turn (..., 2) fractions of the square's side into pixels of the picture."""
         return (points - 0.5) @ self.rotation.T * self.side + (self.x, self.y)
+
+    def peaks(self, maps: np.ndarray, count: int) -> np.ndarray:
+        """Give the strongest cells of (joints, cells, cells) maps as (joints, count, 3): x, y, probability."""
+        cells, flat = maps.shape[-1], maps.reshape(len(maps), -1)
+        strongest = np.argsort(-flat, axis=1, kind="stable")[:, :count]
+        mass = np.take_along_axis(flat, strongest, axis=1)
+        centres = (np.stack([strongest % cells, strongest // cells], -1) + 0.5) / cells
+        return np.dstack([self.to_image(centres), mass / mass.sum(axis=1, keepdims=True)])
 
     def cut(self, rgb: np.ndarray, size: int, border: int = cv2.BORDER_CONSTANT) -> np.ndarray:
         """Give (size, size, 3). Beyond the picture is black, or as OpenCV's `border` says."""

@@ -45,8 +45,9 @@ class Tracker:
         self._search: Search | None = None
 
     def step(self, rgb: np.ndarray) -> dict[int, Skeleton]:
-        """Take the next (H, W, 3) uint8 frame. Give each visible person's one-frame skeleton, by track id."""
-        return {track: pose.skeleton for track, pose in self.poses(rgb).items()}
+        """Take the next (H, W, 3) uint8 frame. Give one-frame skeletons by track id, the largest person first."""
+        poses = sorted(self.poses(rgb).items(), key=lambda item: -item[1].square.side)
+        return {track: pose.skeleton for track, pose in poses}
 
     def poses(self, rgb: np.ndarray) -> dict[int, Pose]:
         """As `step`, with each person's score and square."""

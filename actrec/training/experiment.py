@@ -22,7 +22,7 @@ from actrec.training.fine_tune import FineTune
 from actrec.training.fit import Fit
 from actrec.training.fusing import collect_validation, fuse
 from actrec.training.history import content_of
-from actrec.training.joint_source import choose_joints, unusable_clips
+from actrec.training.joint_source import choose_joints, note_learnt_poses, unusable_clips
 from actrec.training.output import prepare_output
 from actrec.training.plan import plan_fits
 from actrec.training.ranks import Ranks
@@ -65,6 +65,8 @@ def prepare(experiment: Experiment, run: Run, ranks: Ranks) -> Prepared:
     splits = make_splits(corpus, _looks(corpus, found))
     if tune:
         splits = tune.without_leaks(splits, corpus)
+    branches = [experiment.branches[name].module() for name in extractors]
+    note_learnt_poses(source, branches, corpus, [clip for fold in splits.folds for clip in fold.test])
     features = {name: found[each] for name, each in extractors.items()}
     supervision = {name: found[each] for name, each in teachers.items()}
     fits = plan_fits(experiment, run, splits, features, supervision, source.layout, tune)

@@ -2,14 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
+from actrec.branches.base import Branch
+from actrec.branches.end_to_end import EndToEnd
 from actrec.errors import ActrecError, BadFile
 from actrec.features.base import Extractor
 from actrec.features.extract import JointSource
-from actrec.layouts import BLAZEPOSE33
 from actrec.pose.blazepose import BlazePose
+from actrec.pose.estimator import Estimator
+from actrec.pose.trained import TrainedPose
 from actrec.training.corpus import Corpus
 from actrec.training.data import ActionData
+from actrec.training.history import Content, Learnt, content_of
 
 
 def choose_joints(data: ActionData, corpus: Corpus) -> tuple[JointSource, set[str]]:
@@ -18,12 +23,18 @@ def choose_joints(data: ActionData, corpus: Corpus) -> tuple[JointSource, set[st
     if data.joints != "auto" and not offered["joints" if data.joints == "files" else "video"]:
         missing = "skeleton files" if data.joints == "files" else "videos"
         raise ActrecError(f"--data.joints is {data.joints}, but there are no {missing}. Use --data.joints=auto.")
-    estimate = data.joints == "estimated" or (data.joints == "auto" and offered["video"] > offered["joints"])
-    if estimate and offered["joints"] and data.joints == "auto":
+    if data.estimator and (data.joints == "files" or not offered["video"]):
+        cause = "--data.joints is files" if data.joints == "files" else "there are no videos"
+        raise ActrecError(f"--data.estimator is given, but {cause}, so it would not be used. Leave it out.")
+    asked = data.joints == "estimated" or data.estimator is not None
+    estimate = asked or (data.joints == "auto" and offered["video"] > offered["joints"])
+    if estimate and offered["joints"] and not asked:
         corpus.notes.append(f"Only {offered['joints']} of {clips} clips have a skeleton file, so joints are estimated.")
     if estimate:
-        source = JointSource(BLAZEPOSE33, estimator=BlazePose(frames=data.pose_frames, people=data.people))
-        offered = Counter(dict.fromkeys(["video", "joints", "2D joints", "3D joints"], offered["video"]))
+        estimator: Estimator = TrainedPose.load(data.estimator) if data.estimator else BlazePose()
+        estimator = replace(estimator, frames=data.pose_frames, people=data.people)
+        source = JointSource(estimator.layout, estimator.spaces, estimator)
+        offered = Counter(dict.fromkeys(["video", "joints", *source.spaces], offered["video"]))
     else:
         source = JointSource(corpus.listing.layout or (), tuple(sorted(offered.keys() - {"video", "joints"})))
     return source, {offer for offer, count in offered.items() if 2 * count >= clips}
@@ -42,3 +53,23 @@ def unusable_clips(corpus: Corpus, source: JointSource, extractors: Iterable[Ext
             cause = f"it has only a {has}, and every branch needs the {lacks} that most clips have"
             problems[recording.id] = BadFile(str(recording.video or recording.skeleton), cause, f"Add its {lacks}")
     return problems
+
+
+def note_learnt_poses(source: JointSource, branches: Iterable[Branch], corpus: Corpus, tested: Iterable[str]) -> None:
+    """Say so if a pose network was trained on clips that are tested, or on their groups."""
+    networks = [source.estimator, *(each.pose_start for each in branches if isinstance(each, EndToEnd))]
+    cards = [each.held.card for each in networks if isinstance(each, TrainedPose)]
+    learnt, ids = Learnt(Content(**clip) for card in cards for clip in card["learnt"]), set(tested)
+    if not learnt.clips:
+        return
+    contents = [content_of(recording, corpus) for recording in corpus.recordings if recording.id in ids]
+    if known := sum(each in learnt for each in contents):
+        corpus.notes.append(
+            f"The pose network was trained on {known} of the {len(contents)} test clips. Its joints are better there "
+            "than on new clips, so the scores may be too high."
+        )
+    if related := sum(each.group in learnt.groups and each not in learnt for each in contents):
+        corpus.notes.append(
+            f"{related} test clips share a group's name with clips that the pose network was trained on. "
+            "If they show the same person or source, the scores may be too high."
+        )

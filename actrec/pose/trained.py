@@ -1,0 +1,184 @@
+"""Joints from RGB frames, with a network that `actrec pose` trained. It runs as ONNX, so it needs no torch."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import InitVar, dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from actrec.errors import ActrecError, BadFile
+from actrec.layouts import Layout
+from actrec.onnx_runtime import open_session
+from actrec.pose.estimator import PEAKS, WEIGHTS_FOLDER, Estimator
+from actrec.pose.search import Search
+from actrec.pose.squares import Square
+from actrec.pose.tracking import check_frame
+from actrec.records import JOINT_ARRAYS, Skeleton
+from actrec.storage import write_bytes
+
+FORMAT = 1
+CARD, GRAPH = "pose.json", "pose.onnx"  # the card is written last, so it marks the folder as finished
+OUTPUTS = ["maps", "points", "locations", "confidence"]
+
+_LOOKS = 3  # at one person in one frame, each from the square that the last one gave
+_LEAST_JOINTS = 1 / 3  # the share of the joints that must be in sight
+_LEAST_SIDE = 16  # pixels
+
+
+@dataclass(frozen=True)
+class PoseFiles:
+    """What an estimator needs of the network's folder. It is held in memory, as that folder may be moved."""
+
+    card: dict[str, Any]
+    graph: bytes
+
+    @classmethod
+    def read(cls, folder: Path, remedy: str = "Give the --out folder of `actrec pose`") -> "PoseFiles":
+        try:
+            files = cls(json.loads((folder / CARD).read_bytes()), (folder / GRAPH).read_bytes())
+            version, digest = files.card["format"], files.card["digest"]
+        except (OSError, ValueError, KeyError, TypeError):
+            raise BadFile(folder, "it holds no finished pose network", remedy) from None
+        if version > FORMAT:
+            raise BadFile(folder, f"a later actrec wrote it, in format {version}", "Upgrade actrec")
+        if digest != graph_digest(files.graph):
+            raise BadFile(folder / GRAPH, "its checksum is wrong", "Copy the whole folder again")
+        return files
+
+
+def graph_digest(graph: bytes) -> str:
+    return hashlib.sha256(graph).hexdigest()[:32]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainedPose(Estimator):
+    """Follows one person. `files` is no field, so that a run's manifest and the cache's keys hold no path."""
+
+    joints: Layout
+    solid: bool  # whether it learnt every joint in 3D
+    size: int
+    digest: str
+    files: InitVar[PoseFiles | None] = None
+
+    def __post_init__(self, files: PoseFiles | None) -> None:  # type: ignore[override]
+        super().__post_init__()
+        if self.people != 1:
+            raise ActrecError(
+                f"A network from `actrec pose` follows one person, not {self.people}. Give --people 1 with "
+                "--per-person, and --data.people=1 in an experiment. For several, train without --data.estimator."
+            )
+        object.__setattr__(self, "files", files)
+
+    @classmethod
+    def load(cls, folder: Path | str) -> "TrainedPose":
+        files = PoseFiles.read(Path(folder).expanduser())
+        card, net = files.card, files.card["net"]
+        return cls(
+            joints=tuple(net["joints"]), solid=card["solid"], size=net["size"], digest=card["digest"], files=files
+        )
+
+    @property
+    def held(self) -> PoseFiles:
+        files = vars(self)["files"]
+        assert files is not None, "an estimator that was built from its fields needs `restore`"
+        return files
+
+    @property
+    def layout(self) -> Layout:
+        return self.joints
+
+    @property
+    def spaces(self) -> tuple[str, ...]:
+        return super().spaces if self.solid else ("2D joints",)
+
+    def fingerprint(self) -> str:
+        return self.digest
+
+    def store(self, run: Path) -> None:
+        self._write(run, self.held.card)
+
+    def bundle(self, export: Path) -> None:
+        self._write(export, self.held.card | {"learnt": []})  # its groups may be people's names
+
+    def _write(self, folder: Path, card: dict[str, Any]) -> None:
+        for name, content in {GRAPH: self.held.graph, CARD: json.dumps(card).encode()}.items():
+            write_bytes(folder / WEIGHTS_FOLDER / name, content)
+
+    def restore(self, folder: Path) -> Self:
+        remedy = f"Copy all of {folder} again"
+        files = PoseFiles.read(folder / WEIGHTS_FOLDER, remedy)
+        if files.card["digest"] != self.digest:
+            raise BadFile(folder / WEIGHTS_FOLDER, "it is another network than the run was trained with", remedy)
+        return replace(self, files=files)
+
+    def tracker(self) -> "OneTracker":
+        return OneTracker(self)
+
+    def estimate(self, frames: Sequence[np.ndarray]) -> Skeleton:
+        """As BlazePose gives them, on the same axes. A joint that is out of sight has confidence 0."""
+        tracker, count = self.tracker(), len(self.joints)
+        shapes = {"confidence": (), "world": (3,), "image": (2,), "heat": (PEAKS, 3)}
+        names = [name for name in JOINT_ARRAYS if self.solid or name != "world"]
+        arrays = {name: np.zeros((1, len(frames), count, *shapes[name]), np.float32) for name in names}
+        for index, rgb in enumerate(frames):
+            for skeleton in tracker.step(rgb).values():
+                for name, array in arrays.items():
+                    array[0, index] = getattr(skeleton, name)[0, 0]
+        return Skeleton(self.joints, **arrays)  # type: ignore[arg-type]
+
+    def locate(self, rgb: np.ndarray, square: Square) -> Skeleton:
+        """One pass of the network over one square."""
+        outputs = _session(self.held.graph).run(OUTPUTS, {"pictures": square.cut(rgb, self.size)[None]})
+        maps, points, locations, confidence = (each[0] for each in outputs)
+        world = locations * (-1, -1, 1)  # from the picture's right and down to a Kinect's left and up
+        arrays = confidence * (confidence > 0.5), world, square.to_image(points), square.peaks(maps, PEAKS)
+        confidence, world, image, heat = (array[None, None].astype(np.float32) for array in arrays)
+        return Skeleton(self.joints, confidence, world if self.solid else None, image, heat=heat)
+
+
+class OneTracker:
+    """Looks where the person last was. Failing that, it looks at the whole picture and at tiles."""
+
+    def __init__(self, estimator: TrainedPose) -> None:
+        self.estimator = estimator
+        self._square: Square | None = None
+        self._search: Search | None = None
+
+    def step(self, rgb: np.ndarray) -> dict[int, Skeleton]:
+        check_frame(rgb)
+        skeleton = self._follow(rgb, self._square) or self._follow(rgb, self._find(rgb))
+        self._square = skeleton and _square_of(skeleton)
+        return {0: skeleton} if skeleton else {}
+
+    def _find(self, rgb: np.ndarray) -> Square | None:
+        height, width, _ = rgb.shape
+        if self._search is None or self._search.size != (width, height):
+            self._search = Search(width, height)
+        seen = [self.estimator.locate(rgb, view) for view in self._search.views(rgb, [])]
+        return _square_of(max(seen, key=lambda skeleton: skeleton.confidence.sum()))
+
+    def _follow(self, rgb: np.ndarray, square: Square | None) -> Skeleton | None:
+        for _ in range(_LOOKS):
+            if square is None:
+                return None
+            skeleton = self.estimator.locate(rgb, square)
+            square, looked = _square_of(skeleton), square
+            if square and square.matches(looked):
+                break
+        return skeleton if square else None
+
+
+def _square_of(skeleton: Skeleton) -> Square | None:
+    """Where to look for this person next. None if nobody is there."""
+    assert skeleton.image is not None
+    seen = skeleton.confidence > 0
+    return Square.holding(skeleton.image[seen], _LEAST_SIDE) if seen.mean() >= _LEAST_JOINTS else None
+
+
+@lru_cache(maxsize=2)
+def _session(graph: bytes) -> Any:
+    return open_session(graph, threads=1)  # each core has a clip of its own

@@ -1,0 +1,144 @@
+"""Training a pose network on a recipe's sources, and scoring it."""
+
+import hashlib
+import signal
+import sys
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from pytorch_lightning import seed_everything
+from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+from safetensors.torch import save
+from torch.utils.data import DataLoader
+
+from actrec.branches.pose_estimator import PoseEstimator, named_joints
+from actrec.console import say
+from actrec.errors import ActrecError
+from actrec.features.pose_targets import KNOWN, LOCATION, POINT, SOLID
+from actrec.features.shots import plain_names
+from actrec.layouts import Layout
+from actrec.nets.crops import to_crop
+from actrec.nets.pose_net import PoseNet
+from actrec.pose.squares import ROOM
+from actrec.runs import WEIGHTS
+from actrec.storage import digest, write_bytes
+from actrec.training.fit import quieten_lightning
+from actrec.training.heartbeat import Heartbeat
+from actrec.training.pose_clips import clip_examples
+from actrec.training.pose_config import Recipe
+from actrec.training.pose_data import Centred, Examples, Mixture, Pictures, PoseData
+from actrec.training.ranks import Ranks
+from actrec.training.resume import Resumable, drop_if_damaged
+
+TOLERANCES = (0.05, 0.2)  # of PCK, in longer sides of the true joints' bounds
+_EPOCHS = 20
+
+
+def gather_examples(recipe: Recipe, ranks: Ranks) -> dict[str, Examples]:
+    """Each source's pictures, in the one layout that the network learns. A share of 0 gives none to train on."""
+    found = {}
+    for name, source in recipe.sources.items():
+        try:
+            data = source.data
+            each = (
+                data.examples()
+                if isinstance(data, PoseData)
+                else clip_examples(data, source.frames, source.fold, ranks)
+            )
+        except ActrecError as error:
+            raise ActrecError(f"sources.{name}: {error}") from error
+        nothing = Pictures([], each.train.targets[:0], each.train.layout)
+        found[name] = each if source.share else replace(each, train=nothing, learnt=[])
+    layout = _layout(recipe.stage.module(), [each.train for each in found.values() if len(each.train)])
+    for name, each in found.items():
+        found[name] = replace(each, train=each.train.named(layout), held_out=each.held_out.named(layout))
+        if recipe.sources[name].share and not len(found[name].train):
+            raise ActrecError(
+                f"sources.{name} has no training picture with a person whose joints the network learns. "
+                f"Check its data and --model.joints, or leave it out with --sources.{name}=null."
+            )
+    if untaught := lacking(found, KNOWN):
+        raise ActrecError(f"No source teaches {', '.join(untaught)}. Name other joints with --model.joints.")
+    return found
+
+
+def _layout(module: PoseEstimator, sources: list[Pictures]) -> Layout:
+    if module.joints:
+        return named_joints(module.joints)
+    chosen = [each for each in sources if each.in_3d] or sources
+    seen = (np.array(plain_names(each.layout))[each.targets[..., KNOWN].any(0)].tolist() for each in chosen)
+    return tuple(dict.fromkeys(name for names in seen for name in names))
+
+
+def lacking(examples: Mapping[str, Examples], channel: int) -> list[str]:
+    """The joints that no training picture has in 2D (KNOWN) or in 3D (SOLID)."""
+    taught = np.any([each.train.targets[..., channel].any(0) for each in examples.values()], 0)
+    return [name for name, known in zip(next(iter(examples.values())).train.layout, taught, strict=True) if not known]
+
+
+@dataclass(frozen=True)
+class PoseFit:
+    """Calling it trains the network, and saves its weights. Every rank calls it."""
+
+    recipe: Recipe
+    train: dict[str, Pictures]
+    folder: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        sources = [(each.paths, hashlib.sha256(each.targets.tobytes()).hexdigest()) for each in self.train.values()]
+        return self.folder / f"{digest(self.recipe.settings, sources)}.ckpt"
+
+    def __call__(self, device: torch.device) -> None:
+        quieten_lightning()
+        warnings.filterwarnings("ignore", message="Experiment logs directory")  # the recipe is there already
+        recipe, checkpoint, sources = self.recipe, self.checkpoint, list(self.train.values())
+        seed_everything(recipe.seed_everything, verbose=False)
+        callbacks = [Resumable(checkpoint, recipe.seed_everything), Heartbeat(recipe.name)]
+        logger = recipe.stage.settings["trainer"]["logger"] is None and CSVLogger(
+            self.folder, name="", version="", flush_logs_every_n_steps=1
+        )
+        module, trainer = recipe.stage.build(default_root_dir=self.folder, **({"logger": logger} if logger else {}))
+        trainer.callbacks += callbacks  # type: ignore[attr-defined]
+        if trainer.max_epochs is None and trainer.max_steps < 0:
+            trainer.fit_loop.max_epochs = _EPOCHS
+        module.build(sources[0].layout)
+        shares = [recipe.sources[name].share for name in self.train]
+        draws = -(-recipe.epoch_pictures // (whole := recipe.batch_size * trainer.world_size)) * whole
+        mixture = Mixture(sources, shares, module.size, draws)
+        try:
+            loader = DataLoader(mixture, recipe.batch_size, num_workers=recipe.num_workers)
+            trainer.fit(module, loader, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
+        except SIGTERMException:  # Lightning would exit with status 0
+            sys.exit(128 + signal.SIGTERM)
+        if trainer.is_global_zero:
+            weights = {name: value.cpu().contiguous() for name, value in module.net.state_dict().items()}
+            if not all(value.isfinite().all() for value in weights.values()):
+                raise ActrecError("The pose network diverged. Lower --model.lr.")
+            write_bytes(self.folder / WEIGHTS, save(weights))
+
+    def run(self, ranks: Ranks) -> None:
+        drop_if_damaged(checkpoint := self.checkpoint)
+        if checkpoint.exists():
+            say("Training goes on from its last checkpoint.")
+        ranks.run([self] * ranks.count)
+
+
+@torch.inference_mode()
+def score(net: PoseNet, pictures: Pictures, batch_size: int, device: torch.device) -> dict[str, float | None]:
+    """PCK in 2D and MPJPE in millimetres from the hips, over the joints in sight, given each person's true square."""
+    net, errors, solid_errors = net.eval().to(device), [torch.empty(0)], [torch.empty(0)]
+    for batch in DataLoader(Centred(pictures, net.design.size), batch_size):
+        targets, estimate = to_crop(batch["targets"], batch["squares"]), net(batch["crops"].to(device).float())[1][-1]
+        in_sight = (targets[..., KNOWN] > 0) & (batch["targets"][..., 0] >= 0)
+        errors.append(ROOM * (estimate.points.cpu() - targets[..., POINT]).norm(dim=-1)[in_sight])
+        gaps = (estimate.locations.cpu() - targets[..., LOCATION]).norm(dim=-1)
+        solid_errors.append(1000 * gaps[in_sight & (targets[..., SOLID] > 0)])
+    flat = torch.cat(errors)
+    values = {f"PCK@{each}": (flat <= each).float() for each in TOLERANCES} | {"MPJPE": torch.cat(solid_errors)}
+    return {name: float(each.mean()) if len(each) else None for name, each in values.items()}

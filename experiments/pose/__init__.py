@@ -1,0 +1,1 @@
+"""The built-in recipes of `actrec pose`."""
