@@ -20,7 +20,7 @@ from actrec.reporting.curves import read_curves
 from actrec.runs import Run
 from tests.running import ARRAYS, actrec, actrec_process, experiment, tiny_args, write_arrays
 
-QUICK = [*ARRAYS, "--data.val_rounds=0"]
+QUICK = [*ARRAYS, "--data.val_rounds=0", r"--data.group_pattern=p\d*?(\d)\b"]
 LONG = [*QUICK, "--trainer.max_epochs=150", "--workers=2"]
 
 

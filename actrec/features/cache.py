@@ -6,7 +6,7 @@ import zlib
 from dataclasses import fields
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import Any, Literal
 from zipfile import BadZipFile
 
 import numpy as np
@@ -15,12 +15,13 @@ from actrec.errors import ActrecError
 from actrec.records import Skeleton
 from actrec.storage import atomic, cache_folder, digest, write_bytes
 
+Kind = Literal["features", "poses", "pictures", "skeletons", "facts", "surveys"]
 FORMAT = 1  # raise it when a reader or an extractor gives other numbers for the same input
 _UNREADABLE = (OSError, ValueError, EOFError, SyntaxError, TokenError, BadZipFile)  # missing or damaged: made again
 _CHECK = 4  # bytes
 
 
-def entry(kind: str, key: object, suffix: str) -> Path:
+def entry(kind: Kind, key: object, suffix: str) -> Path:
     name = digest(key)
     return cache_folder().joinpath(f"v{FORMAT}", kind, name[:2], name + suffix)
 

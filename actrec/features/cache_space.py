@@ -6,15 +6,17 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import get_args
 
 from filelock import FileLock, Timeout
 from rich.filesize import decimal
 
 from actrec.errors import ActrecError
+from actrec.features.cache import Kind
 from actrec.storage import cache_folder, writing_in
 
 # $ACTREC_CACHE may name a folder that holds other things too, so only these are ever counted or deleted.
-_KINDS = ("features", "poses", "skeletons", "facts")
+_KINDS = get_args(Kind)
 _MARGIN = 1.1
 
 
