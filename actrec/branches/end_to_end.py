@@ -87,8 +87,8 @@ class EndToEnd(Branch):
     blocks: int = 2
     dropout: float = 0.3
     mirror: bool = True
-    pose_share: float = 0.55
-    last_share: float = 0.15
+    pose_share: float = 0.45
+    last_share: float = 0.2
     last_rate: float = 0.1
     end_to_end: bool = True
     pose_weight: float = 0.0

@@ -41,9 +41,8 @@ class Watch:
 
     def _observed(self, timeline: Timeline) -> Iterator[Moment]:
         if not self.source.path and (self.recognizer.uses_joints or timeline.people):
-            self.recognizer.estimator.tracker().step(
-                np.zeros((8, 8, 3), np.uint8)
-            )  # each thread loads its own networks
+            # Each thread loads its own networks.
+            self.recognizer.estimator.tracker().step(np.zeros((8, 8, 3), np.uint8))
         source = clip_frames(self._clip) if self._clip else self.source.frames(MAX_SIDE, self.timeout)
         with closing(relay(source, self.stop, lambda each: each.live, drop=True)) as frames:
             yield from map(timeline.observe, frames)

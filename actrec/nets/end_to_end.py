@@ -44,7 +44,7 @@ class EndToEndNet(Net):
     dropout: float
 
     def __post_init__(self) -> None:
-        super().__init__()
+        super().__post_init__()
         self.pose, joints = PoseNet(self.design), len(self.design.joints)
         coordinates = 4 if self.dimensions == 2 else 7
         # What the heads read changes as the pose network learns, so it cannot be standardised beforehand.
