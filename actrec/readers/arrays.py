@@ -7,7 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from actrec.layouts import COCO17, LAYOUTS, PENN13, Layout
-from actrec.readers.bodies import MAX_BODIES, MAX_BYTES, MAX_FRAMES, assemble, count, placed
+from actrec.readers.bodies import (
+    MAX_BODIES,
+    MAX_BYTES,
+    MAX_FRAMES,
+    MAX_JOINTS,
+    MAX_NUMBERS,
+    assemble,
+    count,
+    parsing,
+    placed,
+)
 from actrec.records import Skeleton
 
 TOP_SCORE = 1.2  # the peaks of heat maps can pass 1
@@ -27,10 +37,8 @@ def read_npy(path: Path, layout: Layout | None) -> Skeleton:
 
     The channels are x, y; x, y, score; x, y, z; or x, y, z, score.
     """
-    try:
+    with parsing("NumPy array of numbers"):
         stored = np.lib.format.open_memmap(path, mode="r")  # mapped, so a header cannot claim memory
-    except Exception as error:  # a damaged header fails in Python's own parser, in many ways
-        raise ValueError(f"it is not a whole NumPy array of numbers ({error})") from error
     values = _people_first(stored, "it", 3)
     joints, channels = values.shape[2:]
     if channels not in (2, 3, 4):
@@ -50,16 +58,15 @@ def read_npy(path: Path, layout: Layout | None) -> Skeleton:
 
 def read_npz(path: Path) -> Skeleton:
     """Read `joints` (names), `world` and `image` (either or both), and perhaps `confidence`."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            count(sum(member.file_size for member in archive.infolist()), "bytes", MAX_BYTES)
-        with np.load(path, allow_pickle=False) as file:
-            arrays = {name: file[name] for name in ("joints", "world", "image", "confidence") if name in file}
-    except Exception as error:  # zipfile, zlib and NumPy each have their own
-        raise ValueError(f"it is not a whole archive of plain NumPy arrays ({error})") from error
+    with parsing("archive of plain NumPy arrays"), zipfile.ZipFile(path) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist())
+    count(unpacked, "bytes when unpacked", MAX_BYTES)
+    with parsing("archive of plain NumPy arrays"), np.load(path, allow_pickle=False) as file:
+        arrays = {name: file[name] for name in ("joints", "world", "image", "confidence") if name in file}
     names = arrays.pop("joints", np.zeros(0))
     if names.dtype.kind not in "US" or names.ndim != 1 or not arrays.keys() & {"world", "image"}:
         raise ValueError("it does not hold `joints` (their names) with `world` or `image`")
+    count(len(names), "joints", MAX_JOINTS)
     layout = joint_names(names.astype(str))
     channels = {"world": (3,), "image": (2,), "confidence": ()}
     parts = {name: _people_first(part, f"`{name}`", 2 + len(channels[name])) for name, part in arrays.items()}
@@ -80,6 +87,8 @@ def _people_first(array: np.ndarray, name: str, axes: int) -> np.ndarray:
         array = array[None]
     count(len(array), "people on its first axis", MAX_BODIES)
     count(array.shape[1], "frames", MAX_FRAMES)
+    count(array.shape[2], "joints", MAX_JOINTS)
+    count(array.size, "numbers", MAX_NUMBERS)
     return np.array(array, dtype=np.float32)
 
 

@@ -28,7 +28,7 @@ SWAPPED = [OPENNI15.index("_".join(OTHER_SIDE.get(word, word) for word in name.s
 
 def read_cad60(path: Path) -> Skeleton:
     """Read rows of 171 numbers, in millimetres, up to `END`."""
-    lines = [line for line in filled_lines(path.read_text(encoding="utf-8-sig")) if line.strip() != "END"]
+    lines = [line for line in filled_lines(path) if line != "END"]
     count(len(lines), "frames", MAX_FRAMES)
     if any(line.rstrip(", \t").count(",") != 170 for line in lines):
         raise ValueError("it has a row that is not 171 numbers")

@@ -14,11 +14,12 @@ ROWS = 2 * JOINTS  # a joint in metres, then in fractions of the image
 
 def read_msr_daily(path: Path) -> Skeleton:
     """Read `T 20`; then for each frame a row count, and that many rows."""
-    lines = filled_lines(path.read_text(encoding="utf-8-sig"))
-    header = lines[0].split()
+    rest = filled_lines(path)
+    header = (first := next(rest, "")).split()
     if header[1:] != [str(JOINTS)]:
         raise ValueError(f"its first line is not the number of frames and `{JOINTS}`")
     length = count(header[0], "frames", MAX_FRAMES)
+    lines = [first, *rest]
     frames, rows = [], []
     at = 1
     for frame in range(length):

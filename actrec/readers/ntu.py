@@ -15,18 +15,19 @@ JOINTS = len(KINECT25)
 
 def read_ntu(path: Path) -> Skeleton:
     """Read the frame count; for each frame a body count; and for each body its id, `25` and its joints."""
-    lines = filled_lines(path.read_text(encoding="utf-8-sig"))
-    length = count(lines[0], "frames", MAX_FRAMES)
+    rest = filled_lines(path)
+    length = count(first := next(rest, ""), "frames", MAX_FRAMES)
+    lines = [first, *rest]
     frames, ids, rows = [], [], []
     at = 1
     for frame in range(length):
         bodies = count(lines[at], "bodies in a frame", MAX_BODIES)
         at += 1
         for _ in range(bodies):
-            if lines[at + 1].strip() != str(JOINTS):
+            if lines[at + 1] != str(JOINTS):
                 raise ValueError(f"frame {frame + 1} has a body without the line `{JOINTS}`")
             frames.append(frame)
-            ids.append(lines[at].split(None, 1)[0])  # as text: ids exceed 2^53
+            ids.append(lines[at].split(None, 1)[0][-20:])  # as text: ids have 64 bits
             rows += lines[at + 2 : at + 2 + JOINTS]
             at += 2 + JOINTS
     if at != len(lines):

@@ -3,21 +3,35 @@
 import json
 import re
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from actrec.layouts import KINECT20
-from actrec.readers.bodies import MAX_BODIES, MAX_FRAMES, count, filled_lines, from_bodies, project, table
+from actrec.readers.bodies import (
+    MAX_BODIES,
+    MAX_FRAMES,
+    MAX_LINES,
+    count,
+    filled_lines,
+    from_bodies,
+    project,
+    read_lines,
+    table,
+)
 from actrec.records import Skeleton
 
 FILE_LIST = "fileList.txt"
 RGB_FRAME = re.compile(r"frame_(\d+)_tc_\d+_rgb\.\w+", re.IGNORECASE)
 JOINTS = len(KINECT20)
+MAX_JSON_BYTES = 16 * 2**20  # parsing can take forty times as much
 
 
 def read_nw_ucla_json(path: Path) -> Skeleton:
     """Read `{"skeletons": [T][20][3]}`."""
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_JSON_BYTES >> 20} MiB for JSON")
     content = json.loads(path.read_bytes())
     if not isinstance(content, dict) or not isinstance(content.get("skeletons"), list):
         raise ValueError('it has no list named "skeletons"')
@@ -30,7 +44,7 @@ def read_nw_ucla_json(path: Path) -> Skeleton:
 
 def read_nw_ucla_frames(path: Path) -> Skeleton:
     """Read the frame files that a clip's `fileList.txt` names. One that is empty or missing has no body."""
-    lines = filled_lines(path.read_text(encoding="utf-8-sig"))
+    lines = list(filled_lines(path))
     count(len(lines), "frames", MAX_FRAMES)
     stamps = [(tokens[0], tokens[-1]) for tokens in map(str.split, lines) if len(tokens) > 1]
     if not stamps or not all(number.isdecimal() and time.isdecimal() for number, time in stamps):
@@ -39,12 +53,12 @@ def read_nw_ucla_frames(path: Path) -> Skeleton:
     frames, rows = [], []
     for frame, (number, time) in enumerate(stamps):
         file = path.with_name(f"frame_{number}_tc_{time}_skeletons.txt")
-        text = file.read_text(encoding="utf-8-sig") if file.exists() else ""
-        joints = [line for line in text.splitlines()[1:] if "," in line]
+        joints = [line for line in islice(read_lines(file), 1, None) if "," in line] if file.is_file() else []
         if len(joints) % JOINTS:
             raise ValueError(f"{file.name} has {len(joints)} joints, and a body has {JOINTS}")
         frames += [frame] * count(len(joints) // JOINTS, "bodies in a frame", MAX_BODIES)
         rows += joints
+        count(len(rows), "lines of joints", MAX_LINES)
     values = table(rows, range(4), ",").reshape(-1, JOINTS, 4)
     world = values[..., :3]
     skeleton = from_bodies(KINECT20, len(stamps), frames, world, values[..., 3], project(world))

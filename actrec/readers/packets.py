@@ -1,5 +1,7 @@
 """What a video file's packets tell, with only its first frame decoded."""
 
+import errno
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,16 +13,19 @@ import numpy as np
 from av.container import InputContainer
 
 from actrec.errors import BadFile
-from actrec.readers.pixels import Size, check_resolution, orientation, upright_size
+from actrec.readers.mp4 import claimed_frames
+from actrec.readers.pixels import DECODER_LIMIT, Size, check_resolution, orientation, upright_size
 from actrec.storage import Stamp, stamp
 
 COPY_AGAIN = "Copy or download it again, or re-encode it with ffmpeg"
+MAX_FRAMES, MAX_HOURS = 6_000_000, 24
 
 # FFmpeg also knows playlists and name patterns, which would make it open other files or the network.
 _FORMATS = "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg,mxf,dv,gif,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
 _STAMPED_FORMATS = {"mov", "matroska", "mpegts", "flv"}  # these store when each frame is shown
 _MISSING = np.iinfo(np.int64).min
 _PACKET = np.dtype([("pts", "i8"), ("dts", "i8"), ("length", "i8"), ("key", "?"), ("hidden", "?")])
+_PACKED = struct.Struct("=qqq??")
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,10 @@ class Scan:
 def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """Open a local file's main video stream. FFmpeg's errors, here or in the block, become BadFile."""
     try:
+        _check_length(path, claimed_frames(path) if path.is_file() else 0)
         container = av.open(
             f"file:{path.absolute()}",
+            options=DECODER_LIMIT,
             container_options={"format_whitelist": _FORMATS},
             metadata_errors="replace",
         )
@@ -54,10 +61,20 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
             raise BadFile(path, "there is no decoder for its video", "Re-encode it as H.264")
         check_resolution(path, (stream.width, stream.height))
         stream.codec_context.thread_count = 1
+        stream.codec_context.options = dict(DECODER_LIMIT)
         try:
             yield container, stream
         except av.FFmpegError as error:
-            raise BadFile(path, f"its picture data is damaged ({error.strerror})", COPY_AGAIN) from None
+            why = ", or passes the limit of 8K" if error.errno == errno.EINVAL else f" ({error.strerror})"
+            raise BadFile(path, f"its picture data is damaged{why}", COPY_AGAIN) from None
+
+
+def _check_length(path: Path, frames: int, seconds: float = 0) -> None:
+    if frames > MAX_FRAMES:
+        raise BadFile(path, f"it claims {frames:,} frames, and the limit is {MAX_FRAMES:,}", "Cut it into parts")
+    if seconds > 3600 * MAX_HOURS:
+        cause = f"it claims to last {seconds / 3600:,.1f} hours, and the limit is {MAX_HOURS}"
+        raise BadFile(path, cause, "Cut it into parts, or re-encode it with ffmpeg if its times are wrong")
 
 
 def scan(path: Path) -> Scan:
@@ -69,6 +86,7 @@ def scan(path: Path) -> Scan:
 @lru_cache(maxsize=16)  # a long file is opened once for each of its parts
 def _scan(path: Path, _version: Stamp) -> Scan:
     with open_video(path) as (container, stream):
+        _check_length(path, 0, promised_end(container, stream, 0))
         packets, first = _read_packets(path, container, stream)
         kind = container.format.name.split(",")[0]
         reordered = stream.codec_context.has_b_frames
@@ -97,12 +115,14 @@ def _scan(path: Path, _version: Stamp) -> Scan:
         )
         keys = np.sort(packets[packets["key"]], order="pts")
         keys["dts"] = np.where(keys["dts"] == _MISSING, keys["pts"], keys["dts"])
-        return Scan(size, _edges(shown, stream, timed), shown["pts"].copy() if stamped else None, keys, plain)
+        edges = _edges(shown, stream, timed)
+        _check_length(path, len(shown), edges[-1])
+        return Scan(size, edges, shown["pts"].copy() if stamped else None, keys, plain)
 
 
 def _read_packets(path: Path, container: InputContainer, stream: av.VideoStream) -> tuple[np.ndarray, av.VideoFrame]:
     """Give the stream's packets in file order, and its first frame."""
-    rows = []
+    rows, count = bytearray(), 0
     frames: list = []
     end, broken_off = 0.0, False
     for packet in container.demux():
@@ -114,13 +134,14 @@ def _read_packets(path: Path, container: InputContainer, stream: av.VideoStream)
             continue
         if packet.size:
             stamps = (_MISSING if each is None else each for each in (packet.pts, packet.dts))
-            rows.append((*stamps, packet.duration or 0, packet.is_keyframe, packet.is_discard))
+            rows += _PACKED.pack(*stamps, packet.duration or 0, packet.is_keyframe, packet.is_discard)
+            _check_length(path, count := count + 1)
         frames = frames or decode_leading(packet)
-    if broken_off or end < promised_end(container, stream, len(rows)):
-        raise BadFile(path, f"it is cut short after {len(rows)} frames", COPY_AGAIN)
+    if broken_off or end < promised_end(container, stream, count):
+        raise BadFile(path, f"it is cut short after {count} frames", COPY_AGAIN)
     if not frames:
         raise BadFile(path, "none of its frames can be decoded", COPY_AGAIN)
-    return np.array(rows, _PACKET), frames[0]
+    return np.frombuffer(rows, _PACKET), frames[0]
 
 
 def decode_leading(packet: av.Packet) -> list:

@@ -1,23 +1,28 @@
 """Penn Action's `.mat` label files."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 
 from actrec.layouts import PENN13
-from actrec.readers.bodies import UNSURE, assemble
+from actrec.readers.bodies import MAX_FRAMES, UNSURE, assemble, count, parsing
 from actrec.records import Skeleton
 
 PARKED = 2  # pixels: hidden joints with no position lie this near to the top left corner
 
 
 def read_fields(path: Path, names: tuple[str, ...]) -> list[np.ndarray]:
-    from scipy.io import loadmat
+    from scipy.io import loadmat, whosmat
 
-    try:
+    with parsing("MATLAB 5 file"):
+        headers = [header for header in whosmat(path, chars_as_strings=False) if header[0] in names]
+    for name, shape, kind in headers:  # the fields are compressed, so the file's size is no bound
+        if kind in ("cell", "struct", "object", "sparse"):
+            raise ValueError(f"its field `{name}` is a {kind} array, and not a plain one")
+        count(math.prod(shape), f"numbers in `{name}`", MAX_FRAMES * len(PENN13))
+    with parsing("MATLAB 5 file"):
         content = loadmat(path, variable_names=names)
-    except Exception as error:  # scipy's parser raises a dozen kinds
-        raise ValueError(f"it is not a whole MATLAB 5 file ({error})") from error
     if absent := [name for name in names if name not in content or not content[name].size]:
         raise ValueError(f"it has no field `{absent[0]}`")
     return [content[name] for name in names]

@@ -15,6 +15,8 @@ from actrec.errors import BadFile
 Size = tuple[int, int]  # width, height
 
 MAX_PIXELS = 8192 * 4320
+# For a decoder, which would otherwise allocate whatever a frame claims. It counts its padding too.
+DECODER_LIMIT = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 10)}
 
 
 class _Scaler(threading.local):
@@ -73,6 +75,6 @@ def resize(rgb: np.ndarray, size: Size) -> np.ndarray:
     return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if smaller else cv2.INTER_LINEAR)
 
 
-def check_resolution(path: Path, size: Size) -> None:
+def check_resolution(path: Path | str, size: Size) -> None:
     if size[0] * size[1] > MAX_PIXELS:
         raise BadFile(path, f"{size[0]} × {size[1]} pixels is more than 8K, the limit", "Scale it down")

@@ -16,7 +16,7 @@ from av.container import InputContainer
 from actrec.errors import ActrecError, BadFile
 from actrec.readers.frame_folder import FOLDER_FPS, FrameFolder
 from actrec.readers.packets import COPY_AGAIN, frame_rate, open_video, promised_end
-from actrec.readers.pixels import check_resolution, resize, shrink, to_rgb, upright_size
+from actrec.readers.pixels import DECODER_LIMIT, check_resolution, resize, shrink, to_rgb, upright_size
 from actrec.readers.video import IMAGE_SUFFIXES
 
 TIMEOUT = 10.0  # seconds of silence after which a stream counts as stalled
@@ -111,15 +111,20 @@ def _stream(url: str, name: str, max_side: int, timeout: float) -> Iterator[Fram
     """FFmpeg's errors hold the whole URL, so none is passed on."""
     started = time.monotonic()
     try:
-        container = av.open(url, container_options=_STREAM_OPTIONS, timeout=timeout, metadata_errors="replace")
+        container = av.open(
+            url, options=DECODER_LIMIT, container_options=_STREAM_OPTIONS, timeout=timeout, metadata_errors="replace"
+        )
     except av.FFmpegError as error:
         cause = f"it sent no video for {timeout:g} s" if isinstance(error, av.ExitError) else error.strerror
         raise ActrecError(f"{name} cannot be opened: {cause}. Check the address and the server.") from None
     with container:
         if not container.streams.video or container.streams.video[0].codec_context is None:
             raise ActrecError(f"{name} sends no video that can be decoded. Check the address.")
+        stream = container.streams.video[0]
+        check_resolution(name, (stream.width, stream.height))
+        stream.codec_context.options = dict(DECODER_LIMIT)
         live = container.duration is None and (not container.size or container.format.name == "hls")
-        decoder = _Decoder(container, container.streams.video[0], name, max_side, live)
+        decoder = _Decoder(container, stream, name, max_side, live)
         heard, broke = time.monotonic(), False
         try:
             for frames in decoder:
@@ -184,7 +189,7 @@ class _Decoder:
     def _frame(self, picture: av.VideoFrame) -> Frame:
         if not self.count:
             self._size = upright_size(picture, self.stream.sample_aspect_ratio)
-            check_resolution(Path(self.name), self._size)
+            check_resolution(self.name, self._size)
         self.seconds = self._time(picture)
         damaged, self._skipped, self.count = self._skipped or picture.is_corrupt, False, self.count + 1
         return Frame(self.seconds, self.fps, partial(to_rgb, picture, self.max_side, self._size), self.live, damaged)
