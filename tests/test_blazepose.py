@@ -1,5 +1,6 @@
 import math
 import os
+import socket
 import subprocess
 import sys
 import zipfile
@@ -233,6 +234,17 @@ def test_failed_fetch_gives_one_line_and_keeps_nothing(tmp_path, weights):
     with pytest.raises(ActrecError, match="wrong checksum"):
         read_weights(DETECTOR)
     assert not any((tmp_path / "models").iterdir())
+
+
+def test_no_network_is_named_as_the_cause(weights, monkeypatch):
+    with socket.socket() as deaf:  # a port of our own, on which nothing listens
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.delenv("PIP_NO_INDEX")
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}/simple")
+        with pytest.raises(ActrecError, match=r"^[^\n]*no connection to pip's index.*or copy[^\n]*$"):
+            read_weights(DETECTOR)
 
 
 @pytest.mark.real_data
