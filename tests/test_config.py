@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from actrec.errors import ActrecError
-from actrec.training.config import built_in, load_experiment
+from actrec.training.config import load_experiment
+from actrec.training.recipe import built_in
 from tests.running import actrec, only
 
 
@@ -72,6 +73,9 @@ def test_a_typo_fails_before_any_work(tmp_path, capsys, override, named):
         ("extends: folder\ntrainer: 5", "trainer"),
         ("extends: foldr", "no such experiment"),
         ("extends: mine.yaml", "mine.yaml"),
+        ("extends: folder\ntrainer: {max_epochs: 1}\ntrainer: {devices: 1}", "duplicate key trainer"),
+        ("extends: folder\nbranches: {grpah: null}", "leaves out grpah"),
+        ("extends: folder\nbranches: {graph: false}", "null to leave it out"),
         ("data: [", "mine.yaml"),
         ("", "no settings"),
     ],
@@ -80,6 +84,14 @@ def test_a_bad_file_is_refused(tmp_path, text, named):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(ActrecError, match=named):
         load_experiment(str(tmp_path / "mine.yaml"))
+
+
+def test_a_branchs_own_setting_beats_its_files_shared_one_which_beats_an_inherited_one(tmp_path):
+    text = "extends: demo\nmodel: {size: 99}\ndata: {root: 2024-01-05}\nbranches: {pcnn: {model: {size: 77}}}"
+    (tmp_path / "mine.yaml").write_text(text)
+    experiment = load_experiment(str(tmp_path / "mine.yaml"), only("attention", "pcnn"))
+    assert {name: stage.module().size for name, stage in experiment.branches.items()} == {"attention": 99, "pcnn": 77}
+    assert experiment.data.root.name == "2024-01-05"
 
 
 def test_a_file_as_windows_saves_it(tmp_path):

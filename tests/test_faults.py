@@ -51,6 +51,7 @@ def stop_at(args, folder, pattern, stop):
     process = start(args)
     while process.poll() is None and not any(folder.glob(pattern)):
         time.sleep(0.01)
+    assert process.poll() is None, process.stderr.read()
     workers = psutil.Process(process.pid).children()
     process.send_signal(stop)
     process.communicate(timeout=60)  # its workers hold the pipe, so this waits for them too

@@ -4,6 +4,7 @@ import io
 import math
 import zlib
 from dataclasses import fields
+from functools import lru_cache
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, Literal
@@ -37,19 +38,26 @@ def load_features(path: Path | str) -> np.ndarray:
     if _checksum(content[:-_CHECK]) != content[-_CHECK:]:
         Path(path).unlink(missing_ok=True)
         raise ActrecError(f"The cache entry {path} was damaged, and is now removed. Run the same command again.")
-    return np.load(io.BytesIO(content))
+    shape, kind = _described(bytes(content[:_HEADER]))
+    return np.frombuffer(content[_HEADER:-_CHECK], kind).reshape(shape).copy()
 
 
 def features_shape(path: Path) -> tuple[int, ...] | None:
     """None unless the entry is there in full. Only its header is read."""
     try:
-        with path.open("rb", buffering=256) as file:
-            np.lib.format.read_magic(file)
-            shape, _, kind = np.lib.format.read_array_header_1_0(file)
-            whole = file.tell() + math.prod(shape) * kind.itemsize + _CHECK == file.seek(0, io.SEEK_END)
+        with path.open("rb", buffering=0) as file:
+            shape, kind = _described(file.read(_HEADER))
+            whole = _HEADER + math.prod(shape) * kind.itemsize + _CHECK == file.seek(0, io.SEEK_END)
     except _UNREADABLE:
         return None
     return shape if whole else None
+
+
+@lru_cache(maxsize=1024)  # parsing a header takes longer than reading the file, and few differ
+def _described(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
+    np.lib.format.read_magic(file := io.BytesIO(header))
+    shape, _, kind = np.lib.format.read_array_header_1_0(file)
+    return shape, kind
 
 
 def _checksum(content: bytes | memoryview) -> bytes:

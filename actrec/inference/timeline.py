@@ -7,7 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from actrec.console import say
 from actrec.errors import ActrecError
+from actrec.features.base import FootageExtractor
 from actrec.features.extract import MAX_SIDE, SKELETON_FPS
 from actrec.features.flow import INTERVAL
 from actrec.features.joints import Joints
@@ -74,6 +76,7 @@ class Timeline:
     ) -> None:
         _check(people, fps, window, threshold)
         self.recognizer, self.people, self.fps, self.explain = recognizer, people, fps, explain
+        _note_silent(recognizer)
         typical = float(np.clip(recognizer.run.manifest["clip_seconds"], *WINDOWS))
         self.window = window or _SHARE * typical
         validation = Validation.of(recognizer)
@@ -211,6 +214,14 @@ class Timeline:
             for tick in ticks:
                 tick.attention = tick.attention or maps[np.abs(shots - tick.seconds).argmin()]
         return self.recognizer.ensemble(features).fused
+
+
+def _note_silent(recognizer: Recognizer) -> None:
+    silent = [name for name, each in recognizer.extractors.items() if isinstance(each, FootageExtractor)]
+    if len(silent) == len(recognizer.extractors):
+        raise ActrecError(f"{', '.join(silent)} can only read whole clips. Use `actrec predict`, or train `realtime`.")
+    if silent:
+        say(f"The timeline goes without {', '.join(silent)}, which can only read whole clips.")
 
 
 def _check(people: int | None, fps: float, window: float | None, threshold: float | None) -> None:

@@ -1,27 +1,22 @@
 """An experiment's YAML file and overrides, checked whole before any work starts."""
 
 import json
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from importlib.resources import files
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
 import yaml
 from jsonargparse import ArgumentError
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from pytorch_lightning.cli import LightningArgumentParser
 
 from actrec.branches.base import Branch
-from actrec.errors import ActrecError, BadFile
+from actrec.errors import ActrecError
 from actrec.fusion import Fusion
 from actrec.training.data import ActionData
+from actrec.training.recipe import KINDS, read_config
 from actrec.training.stage import Stage, refusal
 
-_KINDS = ("branches", "fusions")
 _PATHS = ("root", "manifest", "estimator")
 
 
@@ -40,12 +35,13 @@ class Experiment:
 def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
     config = read_config(name)
     trainer, model = config.pop("trainer", None) or {}, config.pop("model", None) or {}
-    sections = {f"{kind}.{key}": value for kind in _KINDS for key, value in (config.pop(kind, None) or {}).items()}
+    sections = {f"{kind}.{key}": value for kind in KINDS for key, value in (config.pop(kind, None) or {}).items()}
     sections["fusion"] = config.pop("fusion", {"model": "actrec.Fusion"})
     known = set(sections)
     sections = {key: value for key, value in sections.items() if value is not None}
 
-    shared = [f"--model.{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in model.items()]
+    in_file = [f"--model.{key}={each if isinstance(each, str) else json.dumps(each)}" for key, each in model.items()]
+    shared = []
     general = []
     own: dict[str, list[str]] = {key: [] for key in sections}
     for key, value in pairs(overrides):
@@ -67,13 +63,14 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
         if key.startswith("branches."):
             stage = Stage(key, Branch, (as_config({"trainer": trainer}), as_config(section_config)))
             # Later arguments win, so a branch's own overrides beat the shared ones, which beat the file.
-            args = (*stage.args, *(each for each in shared if _takes(stage, each)), *own[key])
+            defaults = [each for each in in_file if not _sets(section_config, each)]
+            args = (*stage.args, *(each for each in [*defaults, *shared] if _takes(stage, each)), *own[key])
             branches[key.split(".", 1)[1]] = replace(stage, args=args)
         else:
             fusions[key.split(".", 1)[-1]] = Stage(key, Fusion, (as_config(section_config), *own[key]))
     data, settings = _general(name, [as_config(config), *general])
     _check(name, branches, fusions)
-    if unused := [each for each in shared if not any(each in stage.args for stage in branches.values())]:
+    if unused := [each for each in in_file + shared if not any(_takes(stage, each) for stage in branches.values())]:
         raise ActrecError(f"No branch of {name} has the setting {unused[0].partition('=')[0]}. Check its spelling.")
     settings["branches"] = {key: stage.settings for key, stage in branches.items()}
     settings["fusions"] = {key: {"model": stage.settings["model"]} for key, stage in fusions.items()}
@@ -95,47 +92,16 @@ def argument(key: str, value: str) -> str:
     return f"--{key}={value}"
 
 
+def _sets(section: dict[str, Any], override: str) -> bool:
+    """Whether a branch's own part of the file has this setting."""
+    model = section.get("model")
+    return isinstance(model, dict) and override.partition("=")[0].split(".")[1] in (model.get("init_args") or {})
+
+
 def _takes(stage: Stage, override: str) -> bool:
     """A shared --model.NAME reaches the branches that have a setting NAME."""
     section, setting, *_ = override.partition("=")[0].replace(".init_args", "").split(".")
     return section != "--model" or setting in stage.settings["model"]["init_args"]
-
-
-def built_in(package: str = "experiments") -> dict[str, Traversable]:
-    found = sorted(files(package).iterdir(), key=lambda file: file.name)
-    return {file.name.removesuffix(".yaml"): file for file in found if file.name.endswith(".yaml")}
-
-
-def read_config(name: str, package: str = "experiments") -> dict[str, Any]:
-    try:
-        config: Any = OmegaConf.to_container(_merged(name, Path(), package), resolve=True)
-    except (yaml.YAMLError, OmegaConfBaseException, RecursionError, TypeError) as error:
-        raise BadFile(name, " ".join(str(error).split()), "Correct the YAML") from error
-    for key in ("trainer", "model", *_KINDS):
-        if not isinstance(config.get(key) or {}, dict):
-            raise BadFile(name, f"`{key}` does not hold named settings", "Write them as `name: value` below it")
-    return config
-
-
-def _merged(name: str, folder: Path, package: str) -> DictConfig:
-    """The file's settings, over those of the experiment that it `extends`."""
-    path = folder / Path(name).expanduser()
-    file = built_in(package).get(name, path)
-    if not file.is_file():
-        raise BadFile(
-            name, "there is no such experiment", f"Give a YAML file, or one of {', '.join(built_in(package))}"
-        )
-    if file is path and (beside := str(path.parent.absolute())) not in sys.path:
-        sys.path.append(beside)  # for the classes that it names; last, so that no installed package is hidden
-    content = yaml.safe_load(file.read_bytes())
-    if not isinstance(content, dict):
-        raise BadFile(name, "it holds no settings", "Start from `extends: folder`")
-    if "extends" not in content:
-        return OmegaConf.create(content)
-    parent = _merged(str(content.pop("extends")), path.parent, package)
-    if "class_path" in (content.get("data") or {}):
-        parent.pop("data", None)  # another dataset takes other settings
-    return OmegaConf.merge(parent, content)  # type: ignore[return-value]
 
 
 def as_config(settings: object) -> str:

@@ -1,7 +1,7 @@
 """The experiment driver: check, extract, split, fit, fuse."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import yaml
@@ -9,6 +9,7 @@ import yaml
 from actrec.console import progress, say
 from actrec.errors import ActrecError
 from actrec.features.base import Extractor
+from actrec.features.cache import load_features
 from actrec.features.cubes import Cubes
 from actrec.features.extract import JointSource
 from actrec.runs import FORMAT, Run
@@ -118,7 +119,7 @@ def _looks(corpus: Corpus, found: dict[Extractor, Features]) -> dict[str, np.nda
     if cubes is None or all(recording.group is not None for recording in corpus.recordings):
         return {}
     paths = found[cubes].paths
-    return {clip: np.load(path, "r")[:, cubes.grid**2].mean(0, dtype=np.float32) for clip, path in paths.items()}
+    return {clip: load_features(path)[:, cubes.grid**2].mean(0, dtype=np.float32) for clip, path in paths.items()}
 
 
 def _manifest(
@@ -150,10 +151,10 @@ def _clips(corpus: Corpus, splits: Splits) -> dict[str, object]:
 
     return {
         "clips": [
-            describe(asdict(each))
+            describe(vars(each))
             | {"split_group": int(splits.groups[splits.row[each.id]]), "digests": content_of(each, corpus).digests}
             for each in corpus.recordings
         ],
-        "folds": [asdict(fold) for fold in splits.folds],
+        "folds": [vars(fold) for fold in splits.folds],
         "copies": exact_copies({each.id: corpus.facts[each.id] for each in corpus.recordings}),
     }

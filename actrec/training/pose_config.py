@@ -11,9 +11,10 @@ from pytorch_lightning.cli import LightningArgumentParser
 
 from actrec.branches.pose_estimator import PoseEstimator
 from actrec.errors import ActrecError, BadFile
-from actrec.training.config import argument, as_config, pairs, read_config
+from actrec.training.config import argument, as_config, pairs
 from actrec.training.data import ActionData
 from actrec.training.pose_data import PoseData
+from actrec.training.recipe import read_config
 from actrec.training.stage import Stage, refusal
 
 _SOURCE = {"share": 1.0, "frames": 8, "fold": 0}
