@@ -19,12 +19,12 @@ from actrec.storage import atomic, cache_folder, digest, write_bytes
 Kind = Literal["features", "poses", "pictures", "skeletons", "facts", "surveys"]
 FORMAT = 1  # raise it when a reader or an extractor gives other numbers for the same input
 _UNREADABLE = (OSError, ValueError, EOFError, SyntaxError, TokenError, BadZipFile)  # missing or damaged: made again
-_CHECK = 4  # bytes
+_HEADER, _CHECK = 128, 4  # bytes; NumPy pads the header of any array of up to five axes to this
 
 
 def entry(kind: Kind, key: object, suffix: str) -> Path:
     name = digest(key)
-    return cache_folder().joinpath(f"v{FORMAT}", kind, name[:2], name + suffix)
+    return cache_folder() / f"v{FORMAT}/{kind}/{name[:2]}/{name}{suffix}"
 
 
 def save_features(path: Path, features: np.ndarray) -> None:
