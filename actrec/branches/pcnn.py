@@ -3,21 +3,26 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
 
 import torch
+from torch import Tensor
 
-from actrec.branches.base import Batch, Branch, Task
-from actrec.branches.selection import choose
+from actrec.branches.base import Batch, Task
+from actrec.branches.selection import choose, held_out_margins
+from actrec.branches.stepless import Stepless
+from actrec.errors import ActrecError
 from actrec.features.backbone import MOBILENET, Backbone
 from actrec.features.parts import PartFeatures
+from actrec.metrics import cross_entropy
 from actrec.nets.classifier import Classifier
-from actrec.nets.pcnn import PartSVM
+from actrec.nets.pcnn import GatedParts, PartNet, PartSVM
+from actrec.nets.rows import Rows
 from actrec.nets.sampling import Segments
+from actrec.nets.svm import LOGITS_PER_MARGIN, LinearSVM
 
 
 @dataclass(kw_only=True, eq=False)
-class PCNN(Branch):
+class PCNN(Stepless):
     """A linear SVM on the hands, the upper body, the body and the frame. It takes no gradient steps.
 
     Args:
@@ -30,6 +35,7 @@ class PCNN(Branch):
         gap: Steps between the frames that are subtracted.
         select: Keep the region that cross-validates best within the training clips. False keeps all five.
         all_can_win: Keep all five unless one region alone does better.
+        per_clip: Choose for each clip, by a gate inside the network, in place of once for all clips.
         c: The SVM's penalty on errors.
     """
 
@@ -42,9 +48,13 @@ class PCNN(Branch):
     gap: int = 3
     select: bool = True
     all_can_win: bool = True
+    per_clip: bool = False
     c: float = 10.0
 
-    takes_steps: ClassVar[bool] = False
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.per_clip and not self.select:
+            raise ActrecError("per_clip chooses a region, and select=false keeps them all. Give only one of the two.")
 
     def extractor(self) -> PartFeatures:
         backbone = Backbone(self.backbone, self.size, self.pretrained)
@@ -52,7 +62,8 @@ class PCNN(Branch):
 
     def make_classifier(self, task: Task) -> Classifier:
         parts, streams, features = task.shape
-        net = PartSVM(
+        kind = partial(GatedParts, together=self.all_can_win) if self.per_clip else PartSVM
+        net = kind(
             classes=len(task.labels.names),
             multilabel=task.labels.multilabel,
             parts=parts,
@@ -63,24 +74,36 @@ class PCNN(Branch):
         return Classifier(Segments(self.frames), net)
 
     @property
-    def net(self) -> PartSVM:
-        assert isinstance(self.classifier.net, PartSVM)
+    def net(self) -> PartNet:
+        assert isinstance(self.classifier.net, PartNet)
         return self.classifier.net
 
-    def configure_optimizers(self) -> None:
-        return None
-
-    def on_fit_start(self) -> None:
-        self.trainer.fit_loop.max_epochs = self.trainer.num_sanity_val_steps = 0
-
     def fit_head(self, batches: Iterable[Batch]) -> None:
-        pooled, targets, groups = self.summarise(batches, self.net.pool)
-        self.net.norm = pooled.norm(dim=-1, keepdim=True).mean(0).clamp(min=1e-6)
-        describe = partial(self.net.descriptor, pooled)
+        net = self.net
+        rows, targets, groups = self.pool_clips(batches, net.pool)
+        pooled, *known = rows.sample(targets, groups)
+        net.norm = pooled.norm(dim=-1, keepdim=True).mean(0).clamp(min=1e-6)
+        if isinstance(net, GatedParts):
+            self._fit_gate(net, pooled, *known)
+            self._fit_experts(net, rows, targets)
+        elif isinstance(net, PartSVM):
+            net.chosen = self._choose(pooled, *known)
+            net.svm.fit(rows.map(partial(net.descriptor, chosen=net.chosen)), targets, self.c)
+
+    def _choose(self, pooled: Tensor, targets: Tensor, groups: Tensor) -> Tensor:
         alone = torch.eye(self.net.parts, dtype=torch.bool, device=pooled.device)
-        chosen = alone.any(0)
-        if self.select:
-            candidates = [chosen, *alone] if self.all_can_win else alone
-            chosen = choose(candidates, describe, targets, groups, self.task.labels, self.c)
-        self.net.chosen = chosen
-        self.net.svm.fit(describe(chosen), targets, self.c)
+        if not self.select:
+            return alone.any(0)
+        candidates = [alone.any(0), *alone] if self.all_can_win else alone
+        return choose(candidates, partial(self.net.descriptor, pooled), targets, groups, self.task.labels, self.c)
+
+    def _fit_gate(self, net: GatedParts, pooled: Tensor, targets: Tensor, groups: Tensor) -> None:
+        """On held-out answers, as every expert is sure and right on the clips that it has learnt."""
+        descriptors = (net.candidate(pooled, index) for index in range(len(net.experts)))
+        logits = LOGITS_PER_MARGIN * torch.stack([held_out_margins(x, targets, groups, self.c) for x in descriptors], 1)
+        net.gate.fit(logits, net.seen(pooled), cross_entropy(logits, targets, net.multilabel))
+
+    def _fit_experts(self, net: GatedParts, rows: Rows, targets: Tensor) -> None:
+        for index, expert in enumerate(net.experts):
+            assert isinstance(expert, LinearSVM)
+            expert.fit(rows.map(partial(net.candidate, index=index)), targets, self.c)

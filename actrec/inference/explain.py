@@ -15,7 +15,7 @@ from actrec.features.shots import find_person
 from actrec.inference.people import split_people
 from actrec.inference.recognizer import Recognizer
 from actrec.nets.attention import AttentionLSTM
-from actrec.nets.pcnn import PartSVM
+from actrec.nets.pcnn import GatedParts, PartSVM
 from actrec.readers.pixels import resize
 from actrec.records import Recording, Skeleton
 
@@ -62,14 +62,29 @@ def _people(skeleton: Skeleton | None, canvas: np.ndarray) -> list[Person | None
     return [find_person(each, 0, scale) for each in split_people(skeleton)]
 
 
-def chosen_regions(recognizer: Recognizer) -> tuple[Region, ...]:
-    """The regions that P-CNN kept in at least half of the folds, or else in the most."""
-    nets = [each.net for model in recognizer.ensemble.models for each in model.classifiers.values()]
-    chosen = [net.get_buffer("chosen").numpy() for net in nets if isinstance(net, PartSVM)]
+@torch.inference_mode()
+def chosen_regions(recognizer: Recognizer, features: Mapping[str, np.ndarray]) -> tuple[Region, ...]:
+    """The regions that P-CNN kept in at least half of the folds, or else in the most.
+
+    Branches that choose for each clip come before any other, and choose from these features.
+    """
+    gated, chosen = gated_branches(recognizer), []
+    for model in recognizer.ensemble.models:
+        for name, classifier in model.classifiers.items():
+            if isinstance(classifier.net, PartSVM) and not gated:
+                chosen.append(classifier.net.get_buffer("chosen").numpy())
+            elif isinstance(classifier.net, GatedParts) and len(values := features.get(name, ())):
+                views, _ = classifier.sample(torch.from_numpy(values)[None], torch.tensor([len(values)]))
+                chosen.extend(classifier.net.regions(views[0]).numpy())
     if not chosen:
         return ()
     shares = np.mean(chosen, 0)
     return tuple(part for part, share in zip(PARTS, shares, strict=True) if share >= min(shares.max(), 0.5))
+
+
+def gated_branches(recognizer: Recognizer) -> set[str]:
+    classifiers = (each for model in recognizer.ensemble.models for each in model.classifiers.items())
+    return {name for name, classifier in classifiers if isinstance(classifier.net, GatedParts)}
 
 
 @torch.inference_mode()
@@ -122,7 +137,8 @@ class ClipView:
     """The overlay of each frame of a clip. Marks come from the nearest frame that the model read."""
 
     def __init__(self, recognizer: Recognizer, clip: Clip, plain: PlainView | None) -> None:
-        self.regions = () if plain else chosen_regions(recognizer)
+        parts = {name: clip.extract([recognizer.extractors[name]])[0] for name in gated_branches(recognizer)}
+        self.regions = () if plain else chosen_regions(recognizer, parts)
         name, cubes = attention_branch(recognizer)
         self.attention = attention_maps(recognizer, {name: clip.extract([cubes])[0]}) if cubes else []
         skeleton = clip.skeleton if recognizer.uses_joints else clip.whole_skeleton

@@ -85,7 +85,7 @@ class TimelineMovie:
 
     def __init__(self, timeline: Timeline, movie: Movie, plain: PlainView | None) -> None:
         self.timeline, self.movie, self.plain = timeline, movie, plain
-        self.regions = () if plain else chosen_regions(timeline.recognizer)
+        self.regions = () if plain else chosen_regions(timeline.recognizer, {})
         self._frames: deque[tuple[np.ndarray, float, float]] = deque()
         self._ticks: deque[dict[int | None, Tick]] = deque()  # of the waiting frames, one each
         self._newest: dict[int | None, Tick] = {}
