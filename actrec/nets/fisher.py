@@ -9,6 +9,8 @@ from actrec.features.tracks import SIZES
 from actrec.nets.base import Net
 from actrec.nets.svm import LOGITS_PER_MARGIN, LinearSVM
 
+_SHARPNESS = 2.0  # Fisher vectors are nearly orthogonal, so a new clip has smaller margins than in other SVMs
+
 
 class FisherVector(nn.Module):
     """PCA to half the size, then the gradient of a diagonal Gaussian mixture (Perronnin et al. 2010).
@@ -62,4 +64,4 @@ class FisherSVM(Net):
         return torch.cat(vectors, -1) / len(vectors) ** 0.5
 
     def forward(self, bundles: Tensor, mask: Tensor) -> Tensor:
-        return LOGITS_PER_MARGIN * self.svm(self.encode(bundles, mask))
+        return _SHARPNESS * LOGITS_PER_MARGIN * self.svm(self.encode(bundles, mask))
