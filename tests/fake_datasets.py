@@ -64,11 +64,15 @@ def write_text(path, lines, newline="\n"):
 
 def write_video(path, action, world=None):
     world = figure(KINECT20, action, path.name) if world is None else world
+    return encode(path, pictures(world, action, path.name))
+
+
+def encode(path, frames):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg1video" if path.suffix == ".mpg" else "mpeg4", rate=30)
-        stream.width, stream.height, stream.thread_count = WIDTH, HEIGHT, 1
-        for picture in pictures(world, action, path.name):
+        stream.height, stream.width, stream.thread_count = *frames[0].shape[:2], 1
+        for picture in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
         container.mux(stream.encode())
     return path

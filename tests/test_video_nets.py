@@ -8,8 +8,10 @@ from sklearn.svm import LinearSVC
 
 from actrec.branches.attention import Attention
 from actrec.branches.base import Task
+from actrec.branches.baselines import AverageLSTM, MaxLSTM, SoftmaxRegression
 from actrec.branches.pcnn import PCNN
 from actrec.features.joint_features import pool_under, probability_maps
+from actrec.nets import classifier
 from actrec.nets.appearance import AppearanceBlocks, max_plus_min
 from actrec.nets.attention import AttentionLSTM, attention_penalty
 from actrec.nets.classifier import Classifier
@@ -27,7 +29,7 @@ def _seeded():
 
 
 def attention_by_hand(net, cubes):
-    """Equations 3 to 11 of paper A, for one clip."""
+    """Equations 3 to 11 of paper A, for one clip. A cube of one slice needs no attention."""
     w = {name: value.double().numpy() for name, value in net.state_dict().items()}
 
     def affine(name, x):
@@ -37,8 +39,8 @@ def attention_by_hand(net, cubes):
     h, c = (list(np.tanh(affine(name, mean)).reshape(net.layers, -1)) for name in ("first_hidden", "first_cell"))
     logits, locations = [], []
     for cube in cubes:
-        energy = affine("locate", h[-1])
-        if net.content:
+        energy = affine("locate", h[-1]) if len(cube) > 1 else np.zeros(1)
+        if len(cube) > 1 and net.content:
             energy = energy + cube @ affine("query", h[-1]) / np.sqrt(net.features)
         locations.append(softmax(energy))
         x = sum(weight * piece for weight, piece in zip(locations[-1], cube, strict=True))
@@ -75,22 +77,51 @@ def test_the_penalty_is_zero_only_if_each_place_is_seen_once():
     assert attention_penalty(torch.tensor([[[0.5, 0.5, 0], [1, 0, 0]]])).item() == 0.25 + 0.25 + 1
 
 
-def paper_attention():
-    branch = Attention(window=2, penalty=10, label_smoothing=0, hidden=6, content=False, probe=0)
-    branch.build(Task(LABELS, (4, 5), None))
+def on_cubes(kind, **settings):
+    """A branch that reads a grid of 2 × 2, and not the summary that follows it."""
+    branch = kind(window=2, label_smoothing=0, grid=2, cells_only=True, **settings)
+    branch.build(Task(LABELS, (5, 5), None))
     return branch.eval()
 
 
+def paper_attention():
+    return on_cubes(Attention, penalty=10, hidden=6, content=False, probe=0)
+
+
 def test_the_attention_loss_is_equation_12():
-    branch, cubes = paper_attention(), torch.randn(1, 2, 4, 5)
-    logits, locations = attention_by_hand(branch.net, cubes[0].double().numpy())
+    branch, cubes = paper_attention(), torch.randn(1, 2, 5, 5)
+    logits, locations = attention_by_hand(branch.net, cubes[0, :, :4].double().numpy())
     expected = -np.log(softmax(logits, -1)[:, 1]).sum() + 10 * ((1 - locations.sum(0)) ** 2).sum()
     assert branch.loss(cubes, None, torch.eye(3)[[1]]).item() == pytest.approx(expected, rel=1e-5)
 
 
-def test_attention_averages_over_steps_and_windows():
-    branch, cubes = paper_attention(), 3 * torch.randn(2, 4, 4, 5)
-    windows = [attention_by_hand(branch.net, cubes[1, start : start + 2].double().numpy())[0] for start in (0, 1)]
+@pytest.mark.parametrize(("kind", "pool"), [(AverageLSTM, np.mean), (MaxLSTM, np.max)])
+def test_a_pooled_lstm_reads_the_slices_that_are_present(kind, pool):
+    branch, cubes = on_cubes(kind, hidden=6), torch.randn(1, 2, 5, 5) - 1
+    cubes[:, :, 3] = 0
+    logits, _ = attention_by_hand(branch.net, pool(cubes[0, :, :3].double().numpy(), 1, keepdims=True))
+    expected = -np.log(softmax(logits, -1)[:, 1]).sum()
+    assert branch.loss(cubes, None, torch.eye(3)[[1]]).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_maxima_are_standardised_as_maxima():
+    branch, cubes = on_cubes(MaxLSTM), torch.rand(6, 2, 5, 5)
+    branch.calibrate([{"features": cubes}])
+    np.testing.assert_allclose(branch.net.standardise.mean, cubes[:, :, :4].amax(2).mean((0, 1)), atol=1e-6)
+
+
+def test_softmax_regression_is_linear_in_the_whole_cube():
+    branch, cubes = on_cubes(SoftmaxRegression).requires_grad_(False), torch.randn(1, 2, 5, 5)
+    steps = cubes[0, :, :4].reshape(2, 20) @ branch.net.linear.weight.T + branch.net.linear.bias
+    scores = branch.classifier(cubes, torch.tensor([2]))[0].exp()
+    np.testing.assert_allclose(scores, softmax(steps.numpy(), -1).mean(0), atol=1e-6)
+
+
+@pytest.mark.parametrize("values_at_a_time", [1, 100, 10**6])
+def test_attention_averages_over_steps_and_windows(values_at_a_time, monkeypatch):
+    monkeypatch.setattr(classifier, "_MOST_VALUES", values_at_a_time)
+    branch, cubes = paper_attention(), 3 * torch.randn(2, 4, 5, 5)
+    windows = [attention_by_hand(branch.net, cubes[1, start : start + 2, :4].double().numpy())[0] for start in (0, 1)]
     scores = branch.classifier(cubes, torch.tensor([4, 3]))[1].exp().detach()
     np.testing.assert_allclose(scores, softmax(np.array(windows), -1).mean((0, 1)), atol=1e-6)
 

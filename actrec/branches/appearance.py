@@ -19,7 +19,7 @@ class Appearance(Branch):
     """What the picture shows at each joint, over time.
 
     Args:
-        backbone: A timm model. With the attention branch's backbone, size and frames, they share one pass.
+        backbone: A timm model, or googlenet. With the attention branch's backbone, size and frames, they share a pass.
         pretrained: False uses fixed random weights, and downloads nothing.
         size: The side of the backbone's input.
         region: Run the backbone on a crop of the person, or on the whole frame.

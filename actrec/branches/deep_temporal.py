@@ -5,38 +5,30 @@ from typing import Any, cast
 
 from torch import Tensor
 
-from actrec.branches.skeleton import SkeletonBranch
-from actrec.nets.sampling import Segments
+from actrec.branches.skeleton_lstm import LSTMBranch
 from actrec.nets.skeleton_lstm import last_step
 from actrec.nets.temporal_lstm import TemporalLSTM
 
 
 @dataclass(kw_only=True, eq=False)
-class DeepTemporal(SkeletonBranch):
+class DeepTemporal(LSTMBranch):
     """Skeletons in the body's own axes, an LSTM with a loss at every step, and an SVM on its states.
 
     Args:
-        cues: Give the LSTM heights, bones, distances and motion beside the main joints, all
-            standardised. Without them it sees the coordinates of all joints, as in the paper.
         hidden: The width of the LSTM.
         layers: The depth of the LSTM.
         dropout: The share of the LSTM's outputs and, with `cues`, inputs that training drops.
         every_step: Take the loss at every step, and not at the last one alone.
-        pad: Pad a clip that is shorter than `steps`, as the paper does, and do not repeat its frames.
-        svm_c: The SVM's penalty on errors. None leaves the SVM out, and the last step decides.
+        svm_c: The SVM's penalty on errors. The states are divided by √(steps × hidden), so that product is a
+            penalty of 1 on the bare states. None leaves the SVM out, and the last step decides.
     """
 
-    cues: bool = True
     hidden: int = 64
     layers: int = 3
     dropout: float = 0.3
     every_step: bool = True
-    pad: bool = False
     svm_c: float | None = 1.0
     lr: float = 6e-3
-
-    def make_sampler(self) -> Segments:
-        return Segments(self.steps, self.views, self.crop, self.pad)
 
     def make_net(self, shared: dict[str, Any]) -> TemporalLSTM:
         return TemporalLSTM(

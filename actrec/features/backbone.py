@@ -1,21 +1,25 @@
-"""The name and the weights of a frozen timm network. `encoder.py` runs it."""
+"""The name and the weights of a frozen network. `encoder.py` runs it."""
 
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from http.client import HTTPException
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from urllib.request import urlopen
 
 import numpy as np
 
-from actrec.errors import ActrecError
+from actrec.errors import ActrecError, BadFile
 from actrec.specs import Part
-from actrec.storage import file_digest
+from actrec.storage import file_digest, models_folder, write_bytes
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 MOBILENET = "mobilenetv3_large_100.ra_in1k"
+GOOGLENET = "googlenet"  # torchvision's; every other name is timm's
+GOOGLENET_URL = "https://download.pytorch.org/models/googlenet-1378be20.pth"
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,9 @@ class Backbone(Part):
     def fingerprint(self) -> str:
         """Identify the weights, fetching them if need be."""
         if self.pretrained:
-            return file_digest(weights_file(self.name))
-        timm_config(self.name)
+            return file_digest(googlenet_file() if self.name == GOOGLENET else weights_file(self.name))
+        if self.name != GOOGLENET:
+            timm_config(self.name)
         return version("torch") + version("timm")
 
 
@@ -75,3 +80,21 @@ def weights_file(name: str) -> Path:
             f"The weights of {name} could not be downloaded ({type(error).__name__}). "
             "Check the network, or choose another backbone."
         ) from error
+
+
+def googlenet_file() -> Path:
+    """torchvision names a file by the start of its SHA-256."""
+    path = models_folder() / GOOGLENET_URL.rpartition("/")[2]
+    if not path.is_file():
+        try:
+            with urlopen(GOOGLENET_URL, timeout=30) as response:
+                content = response.read()
+        except (OSError, HTTPException) as error:
+            raise ActrecError(
+                f"The weights of {GOOGLENET} could not be downloaded ({type(error).__name__}). "
+                f"Check the network, put {GOOGLENET_URL} in {path.parent}, or choose another backbone."
+            ) from error
+        write_bytes(path, content)
+    if not file_digest(path).startswith(path.stem.rpartition("-")[2]):
+        raise BadFile(path, "its checksum is wrong", "Delete it, and it is downloaded again")
+    return path

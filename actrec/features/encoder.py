@@ -10,7 +10,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from actrec.features.backbone import Backbone, import_timm, timm_config, weights_file
+from actrec.features.backbone import GOOGLENET, Backbone, import_timm, timm_config, weights_file
 
 _BATCH = 40
 _loading = threading.Lock()
@@ -55,13 +55,22 @@ class Encoder(nn.Module):
 
 @cache
 def load_encoder(backbone: Backbone, device: torch.device) -> Encoder:
-    timm = import_timm()
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        model = _googlenet(backbone) if backbone.name == GOOGLENET else _timm_model(backbone)
+    return Encoder(model.to(memory_format=torch.channels_last)).eval().requires_grad_(False).to(device)
+
+
+def _googlenet(backbone: Backbone) -> Any:
+    from actrec.features.googlenet import GoogLeNetFeatures  # late, as torchvision takes seconds to import
+
+    return GoogLeNetFeatures(backbone.pretrained)
+
+
+def _timm_model(backbone: Backbone) -> Any:
     options: dict[str, Any] = {}
     if timm_config(backbone.name).fixed_input_size:
         options["img_size"] = backbone.size
     if backbone.pretrained:
         options["pretrained_cfg_overlay"] = {"file": weights_file(backbone.name)}
-    with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        model: Any = timm.create_model(backbone.name, pretrained=backbone.pretrained, num_classes=0, **options)
-    return Encoder(model.to(memory_format=torch.channels_last)).eval().requires_grad_(False).to(device)
+    return import_timm().create_model(backbone.name, pretrained=backbone.pretrained, num_classes=0, **options)

@@ -10,61 +10,114 @@ from actrec.nets.base import Net
 from actrec.nets.probe import CubeProbe
 from actrec.nets.standardise import Standardise
 
+State = list[tuple[Tensor, Tensor]]  # each layer's h and c
+
 
 @dataclass(kw_only=True, eq=False)
-class AttentionLSTM(Net):
+class CubeNet(Net):
+    """Classifies (views, steps, slices, D) cubes at every step, and averages the probabilities."""
+
     slices: int
     features: int
-    hidden: int
-    layers: int
-    dropout: float
-    content: bool  # the attention sees the current features as well as the hidden state
-    summary: int | None = None  # the slice that sums up the frame; with it, a linear probe joins in
+    cells_read: int | None = None  # read only this many slices, which are the frame's grid
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.standardise = Standardise(self.features)
+
+    def read(self, cubes: Tensor) -> tuple[Tensor, Tensor]:
+        """The slices that the network reads, and which of them are present."""
+        cubes = cubes[..., : self.cells_read, :]
+        return cubes, cubes.amax(-1) != 0
+
+    def inputs(self, cubes: Tensor) -> Tensor:
+        """The (..., D) vectors that `standardise` is fitted to."""
+        return self.read(cubes)[0]
+
+    def step_logits(self, cubes: Tensor) -> Tensor:
+        """(views, steps, classes)."""
+        raise NotImplementedError
+
+    def forward(self, cubes: Tensor, mask: Tensor) -> Tensor:
+        return self.average(self.step_logits(cubes), mask)
+
+
+@dataclass(kw_only=True, eq=False)
+class CubeLSTM(CubeNet):
+    """A deep LSTM on one vector a frame. Standardising is affine, so it is applied to those and not to the cubes."""
+
+    hidden: int
+    layers: int
+    dropout: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.first_hidden = nn.Linear(self.features, self.layers * self.hidden)
         self.first_cell = nn.Linear(self.features, self.layers * self.hidden)
-        self.locate = nn.Linear(self.hidden, self.slices)
-        if self.content:
-            self.query = nn.Linear(self.hidden, self.features)
+        self.make_attention()
         widths = [self.features] + [self.hidden] * (self.layers - 1)
         self.cells = nn.ModuleList(nn.LSTMCell(width, self.hidden) for width in widths)
         self.drop = nn.Dropout(self.dropout)
         self.head = nn.Sequential(
             nn.Linear(self.hidden, self.hidden), nn.Tanh(), self.drop, nn.Linear(self.hidden, self.classes)
         )
+
+    def make_attention(self) -> None:
+        """Make any layers that choose where to look."""
+
+    def first_state(self, mean: Tensor) -> State:
+        """Equations 10 and 11, from a window's (views, D) mean."""
+        mean = self.standardise(mean)
+        hidden, memory = (layer(mean).tanh().chunk(self.layers, -1) for layer in (self.first_hidden, self.first_cell))
+        return list(zip(hidden, memory, strict=True))
+
+    def step(self, vector: Tensor, state: State) -> Tensor:
+        """Equations 3 to 7. Advance the state, and give the last layer's h."""
+        signal = self.standardise(vector)
+        for layer, cell in enumerate(self.cells):
+            state[layer] = cell(self.drop(signal), state[layer])
+            signal = state[layer][0]
+        return signal
+
+
+@dataclass(kw_only=True, eq=False)
+class AttentionLSTM(CubeLSTM):
+    content: bool  # the attention sees the current features as well as the hidden state
+    summary: int | None = None  # the slice that sums up the frame; with it, a linear probe joins in
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.summary is not None:
             self.probe = CubeProbe(self.summary, self.slices, self.features, self.classes)
             self.register_buffer("share", torch.tensor(0.0))  # the probe's, of the logits
 
-    def unroll(self, cubes: Tensor) -> tuple[Tensor, Tensor]:
-        """(views, steps, slices, D) to each step's (views, steps, classes) logits and attention over slices.
+    def make_attention(self) -> None:
+        self.locate = nn.Linear(self.hidden, self.cells_read or self.slices)
+        if self.content:
+            self.query = nn.Linear(self.hidden, self.features)
 
-        Standardising is affine, so it is applied to the few pooled vectors and not to the whole cubes.
-        """
-        present = cubes.amax(-1) != 0
-        mean = self.standardise(cubes.sum((1, 2)) / present.sum((1, 2))[:, None].clamp(min=1))
-        hidden = list(self.first_hidden(mean).tanh().chunk(self.layers, -1))  # equation 11
-        memory = list(self.first_cell(mean).tanh().chunk(self.layers, -1))  # equation 10
+    def unroll(self, cubes: Tensor) -> tuple[Tensor, Tensor]:
+        """Each step's (views, steps, classes) logits and (views, steps, slices) attention, 0 on slices not read."""
+        cubes, present = self.read(cubes)
+        state = self.first_state(cubes.sum((1, 2)) / present.sum((1, 2))[:, None].clamp(min=1))
         outputs, attention = [], []
         for cube, there in zip(cubes.unbind(1), present.unbind(1), strict=True):
-            energy = self.locate(hidden[-1])
+            hidden = state[-1][0]
+            energy = self.locate(hidden)
             if self.content:
-                query = self.query(hidden[-1]) * self.standardise.scale / self.features**0.5
+                query = self.query(hidden) * self.standardise.scale / self.features**0.5
                 energy = energy + einsum(query, cube, "n d, n k d -> n k")
             weights = energy.masked_fill(~there, -1e4).softmax(-1)  # equation 8
-            signal = self.standardise(einsum(weights, cube, "n k, n k d -> n d"))  # equation 9
-            for layer, cell in enumerate(self.cells):  # equations 3 to 5
-                hidden[layer], memory[layer] = cell(self.drop(signal), (hidden[layer], memory[layer]))
-                signal = hidden[layer]
-            outputs.append(signal)
+            outputs.append(self.step(einsum(weights, cube, "n k, n k d -> n d"), state))  # equation 9
             attention.append(weights)
-        return self.head(torch.stack(outputs, 1)), torch.stack(attention, 1)
+        unread = self.slices - cubes.shape[2]
+        return self.head(torch.stack(outputs, 1)), nn.functional.pad(torch.stack(attention, 1), (0, unread))
+
+    def step_logits(self, cubes: Tensor) -> Tensor:
+        return self.unroll(cubes)[0]
 
     def forward(self, cubes: Tensor, mask: Tensor) -> Tensor:
-        logits = self.average(self.unroll(cubes)[0], mask)
+        logits = super().forward(cubes, mask)
         return logits if self.summary is None else logits.lerp(self.probe(cubes).to(logits), self.get_buffer("share"))
 
 

@@ -6,6 +6,8 @@ from torch import Tensor, nn
 from actrec.nets.base import Net
 from actrec.nets.sampling import Sampler
 
+_MOST_VALUES = 2**26  # in the views that are gathered at a time: overlapping windows are many times their clip's size
+
 
 class Classifier(nn.Module):
     def __init__(self, sampler: Sampler, net: Net) -> None:
@@ -20,8 +22,10 @@ class Classifier(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         """Give (clips, classes) logits, of the mean probability over each clip's views."""
-        inputs, mask = self.sample(features, lengths)
+        index, mask = self.sampler.pick(lengths, self.training)
         real = mask.any(-1)
-        logits = inputs.new_zeros(*real.shape, self.net.classes)
-        logits[real] = self.net(inputs[real], mask[real]).float()
+        logits = torch.zeros(*real.shape, self.net.classes, device=features.device)
+        for views in real.nonzero().split(max(_MOST_VALUES // (self.sampler.steps * features[0, 0].numel()), 1)):
+            clip, view = views.unbind(1)
+            logits[clip, view] = self.net(features[clip[:, None], index[clip, view]].float(), mask[clip, view]).float()
         return self.net.average(logits, real)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from einops import rearrange
-from torch import Tensor, nn
+from torch import Tensor, autocast, nn
 
 from actrec.nets.body import change, mix, norm, standardiser
 from actrec.nets.skeleton import SkeletonNet
@@ -49,7 +49,9 @@ class SkeletonLSTM(SkeletonNet):
     def states(self, features: Tensor) -> Tensor:
         """The last layer's hidden states, (clips, steps, hidden)."""
         features = self.standardise(features.flatten(0, 1)).reshape_as(features)
-        return self.lstm(self.drop_inputs(self.expand(features)))[0]
+        features = self.drop_inputs(self.expand(features))
+        with autocast("cpu", enabled=False):  # most CPUs have no LSTM in bfloat16
+            return self.lstm(features.float())[0]
 
 
 def last_step(values: Tensor, mask: Tensor) -> Tensor:
