@@ -16,11 +16,13 @@ from actrec.nets.rows import Rows
 from actrec.nets.statistics import Ridge
 from actrec.nets.svm import LinearSVM
 from actrec.records import Labels
+from actrec.storage import stamp
 from actrec.training.clips import Clips, Passes
 from actrec.training.corpus import gather
 from actrec.training.data import ActionData
+from actrec.training.duplicates import near_copies
 from data_modules import Folder
-from tests.running import write_arrays
+from tests.running import TWO_GROUPS, experiment, only, write_arrays
 
 TASK = Task(Labels(("a", "b", "c"), False), (1, 17, 4), LAYOUTS["coco17"])
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
@@ -110,3 +112,20 @@ def test_a_warm_survey_reads_one_entry_and_still_sees_a_changed_or_broken_file(t
     assert second.facts == first.facts and len(second.problems) == 1 and not facts.exists()
     np.save(tmp_path / "data/nod/p1.npy", np.load(tmp_path / "data/nod/p1.npy")[:15])
     assert sorted(each.seconds for each in gather(data).facts.values())[:2] == [15 / 30, 20 / 30]
+
+
+def test_nothing_is_written_beside_the_data(figures, tmp_path):
+    def stamps():
+        return {stamp(path) for path in [figures, *figures.rglob("*")]}
+
+    before = stamps()
+    experiment("folder", figures, tmp_path / "run", *TWO_GROUPS, *only("attention", "pose"), "--data.val_rounds=0")
+    assert stamps() == before
+
+
+def test_near_copies_are_chained_across_blocks():
+    random = np.random.default_rng(0)
+    source = random.integers(0, 40, 500)
+    looks = random.normal(size=(40, 64))[source] + random.normal(0, 0.05, (500, 64))
+    groups, relinked = near_copies(looks, np.eye(2)[np.arange(500) % 2])
+    assert relinked == 0 and np.array_equal(groups[:, None] == groups, source[:, None] == source)

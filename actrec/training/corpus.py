@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 from joblib import Parallel, delayed
@@ -78,7 +79,8 @@ def _survey_all(listing: Listing) -> dict[str, Facts | BadFile]:
     index = SurveyIndex(listing.recordings, listing.layout)
     known = index.load()
     unknown = [recording for recording in listing.recordings if recording.id not in known]
-    found = {clip.id: each for clip, each in each_clip("Checking", lambda c: survey(c, listing.layout), unknown)}
+    checked = each_clip("Checking", partial(survey, layout=listing.layout), unknown) if unknown else ()
+    found = {recording.id: result for recording, result in checked}
     if learnt := {clip: each for clip, each in found.items() if isinstance(each, Facts)}:
         index.save(known | learnt)
     return known | found

@@ -46,7 +46,7 @@ def near_copies(looks: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, int
     groups, relinked = np.arange(len(unit)), np.zeros(len(unit), bool)
 
     def link(clips: np.ndarray, distances: Sequence[float]) -> None:
-        component = _components(len(clips), _pairs_within(unit[clips], distances[0]))
+        component = _chains(unit[clips], distances[0])
         for number in np.flatnonzero(np.bincount(component) > 1):
             members = clips[component == number]
             whole_class = ((targets[members].sum(0) == per_class) & (per_class > 1)).any()
@@ -61,9 +61,13 @@ def near_copies(looks: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, int
     return groups, int(relinked.sum())
 
 
-def _pairs_within(unit: np.ndarray, distance: float, block: int = 1024) -> np.ndarray:
-    starts = range(0, len(unit), block)
-    return np.concatenate([np.argwhere(unit[i : i + block] @ unit.T > 1 - distance) + np.array([i, 0]) for i in starts])
+def _chains(unit: np.ndarray, distance: float, block: int = 128) -> np.ndarray:
+    """Number the chains of near clips. Links are merged a block at a time, as one camera can make every pair one."""
+    chain = np.arange(len(unit))
+    for first in range(0, len(unit), block):
+        near = np.argwhere(unit[first : first + block] @ unit[first:].T > 1 - distance)
+        chain = _components(len(unit), chain[first + near])[chain]
+    return chain
 
 
 def _components(clips: int, links: np.ndarray) -> np.ndarray:
