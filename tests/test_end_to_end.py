@@ -114,6 +114,7 @@ def test_the_box_comes_from_the_first_middle_and_last_poses():
     [
         ({}, {"pose", "heads"}),
         ({"end_to_end": False}, {"heads"}),
+        ({"pose_head": False, "follow": False}, {"pose", "heads"}),
         ({"precision": "bf16-mixed", "dimensions": 3, "pose_weight": 1, "optimizer": "adam"}, {"pose", "heads"}),
     ],
 )
@@ -158,7 +159,7 @@ def test_two_ranks_keep_a_frozen_part_frozen(figures, tmp_path):
     assert done.returncode == 0, done.stderr
     one, other = (each.net for each in Recognizer.load(tmp_path, 0).ensemble.models[0].classifiers.values())
     torch.testing.assert_close(one.pose.state_dict(), other.pose.state_dict(), atol=0, rtol=0)
-    assert not one.pose_head.reduce.weight.equal(other.pose_head.reduce.weight)
+    assert not one.by_pose.reduce.weight.equal(other.by_pose.reduce.weight)
 
 
 @pytest.mark.slow

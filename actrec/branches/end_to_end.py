@@ -54,6 +54,7 @@ class EndToEnd(Branch):
         multi_clip: Test on windows T/2 apart and average them. False: only on the middle window.
         follow: The box glides through the poses of a window's first, middle and last frames. False: one box holds
             all three, as in the paper.
+        pose_head: False leaves out the head that reads the joints' coordinates, so appearance decides alone.
         dimensions: 3 gives the pose head the joints' 3D locations too.
         width: Channels in the action heads.
         blocks: K, the prediction blocks of each action head.
@@ -82,6 +83,7 @@ class EndToEnd(Branch):
     window: int = 8
     multi_clip: bool = True
     follow: bool = True
+    pose_head: bool = True
     dimensions: Literal[2, 3] = 2
     width: int = 48
     blocks: int = 2
@@ -151,6 +153,7 @@ class EndToEnd(Branch):
             classes=len(task.labels.names),
             multilabel=task.labels.multilabel,
             design=pose.design,
+            pose_head=self.pose_head,
             dimensions=self.dimensions,
             follow=self.follow,
             width=self.width,

@@ -10,6 +10,7 @@ from actrec.export.graphs import write_backbone, write_branch, write_fusion
 from actrec.export.runtime import FORMAT, MANIFEST
 from actrec.export.sources import write_sources
 from actrec.features.backbone import Backbone
+from actrec.features.estimated import EstimatedJoints
 from actrec.features.shots import VideoExtractor
 from actrec.inference.recognizer import Recognizer
 from actrec.pose.estimator import WEIGHTS_FOLDER
@@ -34,14 +35,16 @@ def export(recognizer: Recognizer, folder: Path) -> None:
 def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
     run, extractors = recognizer.run, recognizer.extractors
     looks = [look for each in extractors.values() if isinstance(each, VideoExtractor) for look in each.looks]
-    estimates = recognizer.uses_joints and (recognizer.source.estimator or recognizer.estimate_joints)
+    estimators = {each.estimator for each in extractors.values() if isinstance(each, EstimatedJoints)}
+    if recognizer.uses_joints and (recognizer.source.estimator or recognizer.estimate_joints):
+        estimators.add(recognizer.estimator)
 
     modules = {type(each).__module__ for each in [*extractors.values(), recognizer.estimator]}
     write_sources(folder, modules)
     if outside := sorted(module for module in modules if not module.startswith("actrec.")):
         say(f"Copy {', '.join(outside)} into the export yourself: its extractors are not a part of actrec.")
-    if estimates:
-        recognizer.estimator.bundle(folder)
+    for estimator in estimators:
+        estimator.bundle(folder)
     write_fusion(folder / "fusion.onnx", [model.blend for model in recognizer.ensemble.models])
     return {
         "format": FORMAT,
@@ -51,7 +54,7 @@ def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
         "folds": [run.manifest["folds"][number] for number in recognizer.folds],
         "joints": to_spec(recognizer.source),
         "estimate_joints": recognizer.estimate_joints,
-        "pose_weights": WEIGHTS_FOLDER if estimates else None,
+        "pose_weights": WEIGHTS_FOLDER if estimators else None,
         "backbones": [_backbone(folder, each) for each in dict.fromkeys(look.backbone for look in looks)],
         "branches": [_branch(folder, recognizer, name) for name in extractors],
         "fusion": "fusion.onnx",

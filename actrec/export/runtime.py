@@ -33,6 +33,7 @@ class Exported(Predictor):
         self.encode, self.ensemble = self._encode, self._vote
         if manifest["pose_weights"]:
             os.environ["ACTREC_MODELS"] = str(self.folder / manifest["pose_weights"])
+        if self.uses_joints:
             self.source = restored(self.source, self.folder)
         self._folds = len(manifest["folds"])
         self._backbones = {from_spec(each["backbone"]): self._load(each["file"]) for each in manifest["backbones"]}

@@ -37,6 +37,7 @@ def person_squares(points: Tensor, seen: Tensor, steps: int, follow: bool) -> Te
 @dataclass(kw_only=True, eq=False)
 class EndToEndNet(Net):
     design: PoseDesign
+    pose_head: bool
     dimensions: int
     follow: bool
     width: int
@@ -46,15 +47,22 @@ class EndToEndNet(Net):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.pose, joints = PoseNet(self.design), len(self.design.joints)
-        coordinates = 4 if self.dimensions == 2 else 7
         # What the heads read changes as the pose network learns, so it cannot be standardised beforehand.
-        self.scale_pose = nn.BatchNorm1d(joints * coordinates, affine=False)
+        if self.pose_head:
+            coordinates = 4 if self.dimensions == 2 else 7
+            self.scale_pose = nn.BatchNorm1d(joints * coordinates, affine=False)
+            self.by_pose = self._head(coordinates, 0.0)
         self.scale_appearance = nn.BatchNorm1d(self.pose.channels, affine=False)
-        self.pose_head, self.appearance_head = (
-            AppearanceBlocks(
-                classes=self.classes, joints=joints, features=each, width=self.width, blocks=self.blocks, dropout=drop
-            )
-            for each, drop in ((coordinates, 0.0), (self.pose.channels, self.dropout))
+        self.by_appearance = self._head(self.pose.channels, self.dropout)
+
+    def _head(self, features: int, dropout: float) -> AppearanceBlocks:
+        return AppearanceBlocks(
+            classes=self.classes,
+            joints=len(self.design.joints),
+            features=features,
+            width=self.width,
+            blocks=self.blocks,
+            dropout=dropout,
         )
 
     @torch.no_grad()
@@ -86,9 +94,12 @@ class EndToEndNet(Net):
 
     def block_logits(self, pose: Tensor, appearance: Tensor) -> Tensor:
         """(views, outputs, classes): the pose head's blocks, the appearance head's, and last both heads together."""
-        pose = self.scale_pose(rearrange(pose, "n t j d -> (n t) (j d)")).reshape_as(pose)
         appearance = self.scale_appearance(appearance.flatten(0, 2)).reshape_as(appearance)
-        by_pose, by_appearance = self.pose_head.block_logits(pose), self.appearance_head.block_logits(appearance)
+        by_appearance = self.by_appearance.block_logits(appearance)
+        if not self.pose_head:
+            return by_appearance
+        pose = self.scale_pose(rearrange(pose, "n t j d -> (n t) (j d)")).reshape_as(pose)
+        by_pose = self.by_pose.block_logits(pose)
         return torch.cat([by_pose, by_appearance, (by_pose[:, -1:] + by_appearance[:, -1:]) / 2], 1)
 
     def forward(self, frames: Tensor, mask: Tensor) -> Tensor:

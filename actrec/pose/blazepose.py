@@ -14,6 +14,7 @@ from actrec.pose.networks import JOINTS, Pose
 from actrec.pose.tracking import Tracker, check_people, follow, same_person
 from actrec.pose.weights import SHA256, read_weights
 from actrec.records import Skeleton
+from actrec.storage import write_bytes
 
 __all__ = ["BlazePose", "Tracker"]
 
@@ -38,9 +39,8 @@ class BlazePose(Estimator):
         return Tracker(self.people)
 
     def bundle(self, export: Path) -> None:
-        (export / WEIGHTS_FOLDER).mkdir()
         for name in SHA256:
-            (export / WEIGHTS_FOLDER / name).write_bytes(read_weights(name))
+            write_bytes(export / WEIGHTS_FOLDER / name, read_weights(name))
 
     def estimate(self, frames: Sequence[np.ndarray]) -> Skeleton:
         """Give the joints in a clip's (H, W, 3) uint8 frames. Several threads may call this at once.
