@@ -120,10 +120,6 @@ class Branch(LightningModule):
             groups.append(batch["groups"])
         return rows, torch.cat(targets), torch.cat(groups)
 
-    def summarise(self, batches: Iterable[Batch], pool: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        rows, targets, groups = self.pool_clips(batches, pool)
-        return torch.cat(list(rows)), targets, groups
-
     def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
         """The loss on one training view of each clip: (clips, steps, ...) and (clips, steps)."""
         return self.cross_entropy(self.classifier.net(inputs, mask), targets).mean()
