@@ -3,6 +3,7 @@ extends: folder
 data: {class_path: data_modules.Demo}
 branches:
   scene: null
+  trajectories: null
   attention:
     model:
       init_args: {backbone: mobilenetv3_large_100.ra_in1k, size: 128, grid: 4, person_size: 160}

@@ -15,6 +15,8 @@ branches:
     model: {class_path: actrec.PCNN}
   graph:
     model: {class_path: actrec.Graph}
+  trajectories:
+    model: {class_path: actrec.Trajectories}
   scene:  # the attention branch again, with a larger backbone on a few whole frames
     model:
       class_path: actrec.Attention

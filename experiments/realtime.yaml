@@ -17,3 +17,4 @@ branches:
   pcnn: null
   graph: null
   scene: null
+  trajectories: null

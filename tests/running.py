@@ -28,14 +28,15 @@ def actrec_process(*args, env=None):
 
 
 def only(*branches):
-    every = ["attention", "pose", "appearance", "deep_temporal", "pcnn", "graph", "scene"]
+    every = ["attention", "pose", "appearance", "deep_temporal", "pcnn", "graph", "scene", "trajectories"]
     return [f"--branches.{name}=null" for name in every if name not in branches]
 
 
 def tiny_args(name, root, out, *overrides):
     backbone = [] if "--branches.attention=null" in overrides else TINY_BACKBONE
-    scene = [] if name in ("demo", "fast", "realtime") else ["--branches.scene=null"]  # it repeats a branch's class
-    return ["experiment", name, "--data.root", root, "--out", out, *TINY, *backbone, *scene, *overrides]
+    # `scene` repeats a branch's class, and the trajectories have tests of their own.
+    fewer = [] if name in ("demo", "fast", "realtime") else ["--branches.scene=null", "--branches.trajectories=null"]
+    return ["experiment", name, "--data.root", root, "--out", out, *TINY, *backbone, *fewer, *overrides]
 
 
 def experiment(name, root, out, *overrides):

@@ -13,6 +13,25 @@ from actrec import Recognizer
 from actrec.runs import Run
 from tests.running import ARRAYS, actrec, actrec_process, experiment, only, tiny_args, write_arrays
 
+EVERY_BRANCH = """
+extends: folder
+branches:
+  tracks:
+    model: {class_path: actrec.Trajectories, side: 64, scales: 1, max_frames: 16, gaussians: 2}
+  softmax:
+    model: {class_path: actrec.SoftmaxRegression}
+  max_pooled:
+    model: {class_path: actrec.MaxLSTM}
+  end_to_end:
+    model: {class_path: actrec.EndToEnd, frame_size: 48, deepest: 16, pose_width: 8, width: 8, window: 2}
+"""
+
+
+@pytest.fixture
+def every_branch(tmp_path):
+    (tmp_path / "every.yaml").write_text(EVERY_BRANCH)
+    return tmp_path / "every.yaml"
+
 
 def five_test_clips(files, manifest):
     files = sorted(files, key=lambda file: (file.name, file.parent.name))
@@ -49,11 +68,11 @@ def port():
 
 
 @pytest.mark.slow
-def test_two_ranks_share_the_extraction_and_score_each_clip_once(figures, tmp_path):
+def test_two_ranks_share_the_extraction_and_score_each_clip_once(figures, every_branch, tmp_path):
     clips, options = five_test_clips(figures.glob("*/*.mp4"), tmp_path / "clips.csv")
-    options += ["--trainer.devices=2", "--trainer.accelerator=cpu"]
+    options += ["--trainer.devices=2", "--trainer.accelerator=cpu", "--branches.end_to_end.trainer.max_epochs=3"]
     environment = os.environ | {"ACTREC_CACHE": str(tmp_path / "cache")}
-    done = actrec_process(*tiny_args("folder", figures, tmp_path / "run", *options), env=environment)
+    done = actrec_process(*tiny_args(every_branch, figures, tmp_path / "run", *options), env=environment)
     assert done.returncode == 0, done.stderr
     assert "the ranks take 8, 8 clips" in done.stderr
     assert done.stderr.count("Extracting") == done.stdout.count("fusion") == 1
@@ -103,10 +122,10 @@ def test_ranks_that_would_wait_for_ever_are_refused(tmp_path, monkeypatch, capsy
     assert cause in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("precision", ["bf16-mixed", pytest.param("16-mixed", marks=pytest.mark.slow)])
 @pytest.mark.filterwarnings("ignore:.*AMP with fp16 is not supported on CPU")
-def test_every_branch_trains_in_mixed_precision(figures, tmp_path, precision):
+def test_every_branch_trains_in_mixed_precision(figures, every_branch, tmp_path, precision):
     clips, options = five_test_clips(figures.glob("*/*.mp4"), tmp_path / "clips.csv")
-    results = experiment("folder", figures, tmp_path / "run", *options, f"--trainer.precision={precision}")
-    assert set(results["coverage"].values()) == {1}
+    results = experiment(every_branch, figures, tmp_path / "run", *options, f"--trainer.precision={precision}")
+    assert len(results["scores"]) == 11
     assert_scored_once_as_by_one_rank(tmp_path / "run", clips)

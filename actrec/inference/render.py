@@ -12,7 +12,7 @@ import numpy as np
 
 from actrec.errors import BadFile
 from actrec.features.extract import Clip
-from actrec.inference.explain import ClipView, Overlay, PlainView, chosen_regions, paint, plain_view
+from actrec.inference.explain import ClipView, Overlay, PlainView, paint, plain_view
 from actrec.inference.people import assemble, clip_frames
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.timeline import Timeline
@@ -85,7 +85,6 @@ class TimelineMovie:
 
     def __init__(self, timeline: Timeline, movie: Movie, plain: PlainView | None) -> None:
         self.timeline, self.movie, self.plain = timeline, movie, plain
-        self.regions = () if plain else chosen_regions(timeline.recognizer, {})
         self._frames: deque[tuple[np.ndarray, float, float]] = deque()
         self._ticks: deque[dict[int | None, Tick]] = deque()  # of the waiting frames, one each
         self._newest: dict[int | None, Tick] = {}
@@ -112,5 +111,6 @@ class TimelineMovie:
             if (skeleton := assemble([tick.people])) and self.plain:
                 skeleton = self.plain.place(skeleton)
             label = caption(tick.labels or {}, person)
-            overlays.append(Overlay(skeleton, tick.attention, self.regions, label, person is not None))
+            regions = () if self.plain else tick.regions
+            overlays.append(Overlay(skeleton, tick.attention, regions, label, person is not None))
         self.movie.write(paint(rgb, overlays), seconds, fps)

@@ -14,7 +14,7 @@ from actrec.features.extract import MAX_SIDE, SKELETON_FPS
 from actrec.features.flow import INTERVAL
 from actrec.features.joints import Joints
 from actrec.features.shots import Shot, VideoExtractor, find_person
-from actrec.inference.explain import attention_branch, attention_maps
+from actrec.inference.explain import attention_branch, attention_maps, chosen_regions
 from actrec.inference.people import Estimated, FindPeople, People, Recorded, assemble
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.segments import Segment
@@ -60,7 +60,7 @@ class Timeline:
         window: The seconds that the model sees at once. None: three quarters of a typical training clip.
         threshold: The least probability of a label. None: the one that does best on the run's validation clips.
         recorded: A skeleton file to take the joints from, in place of the estimator.
-        explain: Work out the attention of each tick, for drawing.
+        explain: Work out the attention and the regions of each tick, for drawing.
     """
 
     def __init__(
@@ -208,6 +208,9 @@ class Timeline:
             else:
                 rows = [tick.rows[name] for tick in ticks if name in tick.rows]
                 features[name] = np.concatenate(rows) if rows else np.empty(0, np.float16)
+        if self.explain and (regions := chosen_regions(self.recognizer, features)):
+            for tick in ticks:
+                tick.regions = tick.regions or regions
         if self.explain and (maps := attention_maps(self.recognizer, features)):
             name = attention_branch(self.recognizer)[0]
             shots = np.array([tick.seconds for tick in ticks if name in tick.rows])

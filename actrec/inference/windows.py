@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from actrec.features.regions import Region
 from actrec.inference.explain import Attention
 from actrec.inference.segments import Segment, Segmenter
 from actrec.inference.threshold import leading
@@ -36,6 +37,7 @@ class Tick:
     votes: np.ndarray | float = 0.0  # the weighted sum of its windows' probabilities
     weight: float = 0.0
     attention: Attention = field(default_factory=dict)
+    regions: tuple[Region, ...] = ()  # that P-CNN read in the first window to hold this tick
     labels: dict[str, float] | None = None  # once it is settled
 
 
