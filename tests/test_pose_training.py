@@ -93,7 +93,7 @@ def test_the_papers_sources_meet_in_one_layout(public):
 
 def test_the_layout_is_that_of_the_3d_sources_unless_it_is_named(public, tmp_path):
     (recipe := tmp_path / "mine.yaml").write_text(
-        "extends: paper\nmodel: {init_args: {joints: null}}\n"
+        "extends: paper\nmodel: {joints: null}\n"
         "sources: {ntu: null, penn: {data: data_modules.PennAction}}"
     )
     found = examples_of(recipe, "--data.root", public)
@@ -103,10 +103,11 @@ def test_the_layout_is_that_of_the_3d_sources_unless_it_is_named(public, tmp_pat
         examples_of(recipe, "--data.root", public, "--model.joints=kinect20")
 
 
-def test_every_batch_holds_the_set_proportions(public):
+@pytest.mark.parametrize("devices", [1, 2])
+def test_every_batch_holds_the_set_proportions(public, devices):
     flat, solid = (kind(root=public).examples().train.named(PENN13) for kind in (MPII, Human36M))
-    mixture = Mixture([flat, solid], [9, 1], 32, 60)
-    in_3d = np.array([bool(mixture[index]["targets"][:, SOLID].any()) for index in range(60)])
+    mixture = Mixture([flat, solid], [9, 1], 32, 60 * devices, devices)
+    in_3d = np.array([bool(mixture[index]["targets"][:, SOLID].any()) for index in range(0, len(mixture), devices)])
     assert in_3d.reshape(3, 20).sum(1).tolist() == [2, 2, 2]
 
 

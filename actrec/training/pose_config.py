@@ -19,6 +19,7 @@ from actrec.training.stage import Stage, refusal
 
 _SOURCE = {"share": 1.0, "frames": 8, "fold": 0}
 _GENERAL = {"seed_everything": 0, "batch_size": 32, "epoch_pictures": 3200, "num_workers": 0}
+_AS_IN_AN_EXPERIMENT = ("data.batch_size", "data.num_workers")
 _AT_LEAST_ONE = ("frames", "batch_size", "epoch_pictures")
 
 
@@ -47,11 +48,16 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
     sections = config.pop("sources", None) or {}
     if not isinstance(sections, dict):
         raise BadFile(name, "`sources` does not hold named sources", "Write each as `name: {data: ...}` below it")
+    for part in [config.get("model"), *(each.get("data") for each in sections.values() if isinstance(each, dict))]:
+        if isinstance(part, dict):  # as in an experiment, `init_args` may be left out
+            loose = {key: part.pop(key) for key in list(part) if key not in ("class_path", "init_args")}
+            part["init_args"] = (part.get("init_args") or {}) | loose
     own = {key: [as_config(section)] for key, section in sections.items() if section is not None}
     staged = [as_config({"model": "actrec.PoseEstimator"})]
     staged += [as_config({key: value}) for key in ("model", "trainer") if (value := config.pop(key, None))]
     general, shared, left_out = [as_config(config)] if config else [], [], set()
     for key, value in pairs(overrides):
+        key = key.removeprefix("data.") if key in _AS_IN_AN_EXPERIMENT else key
         top, _, rest = key.partition(".")
         source, _, setting = rest.partition(".")
         if top == "sources" and source not in own:

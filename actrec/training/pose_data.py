@@ -77,6 +77,7 @@ class Mixture(Dataset):
     shares: Sequence[float]
     size: int
     draws: int
+    devices: int = 1  # they are dealt the indices in turn, and each must see every source
 
     def __post_init__(self) -> None:
         shares = np.array(self.shares) / sum(self.shares)
@@ -88,7 +89,7 @@ class Mixture(Dataset):
 
     def __getitem__(self, index: int) -> PoseBatch:
         random = np.random.default_rng([int(torch.randint(2**62, ())), index])  # devices share a seed, not indices
-        pictures = self.sources[self.turns[index]]
+        pictures = self.sources[self.turns[index // self.devices]]
         return _view(pictures, int(random.integers(len(pictures))), self.size, random)
 
 

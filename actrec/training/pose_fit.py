@@ -54,17 +54,23 @@ def gather_examples(recipe: Recipe, ranks: Ranks) -> dict[str, Examples]:
             raise ActrecError(f"sources.{name}: {error}") from error
         nothing = Pictures([], each.train.targets[:0], each.train.layout)
         found[name] = each if source.share else replace(each, train=nothing, learnt=[])
+    _require_pictures(recipe, found)
     layout = _layout(recipe.stage.module(), [each.train for each in found.values() if len(each.train)])
     for name, each in found.items():
         found[name] = replace(each, train=each.train.named(layout), held_out=each.held_out.named(layout))
-        if recipe.sources[name].share and not len(found[name].train):
+    _require_pictures(recipe, found)
+    if untaught := lacking(found, KNOWN):
+        raise ActrecError(f"No source teaches {', '.join(untaught)}. Name other joints with --model.joints.")
+    return found
+
+
+def _require_pictures(recipe: Recipe, found: Mapping[str, Examples]) -> None:
+    for name, each in found.items():
+        if recipe.sources[name].share and not len(each.train):
             raise ActrecError(
                 f"sources.{name} has no training picture with a person whose joints the network learns. "
                 f"Check its data and --model.joints, or leave it out with --sources.{name}=null."
             )
-    if untaught := lacking(found, KNOWN):
-        raise ActrecError(f"No source teaches {', '.join(untaught)}. Name other joints with --model.joints.")
-    return found
 
 
 def _layout(module: PoseEstimator, sources: list[Pictures]) -> Layout:
@@ -110,7 +116,7 @@ class PoseFit:
         module.build(sources[0].layout)
         shares = [recipe.sources[name].share for name in self.train]
         draws = -(-recipe.epoch_pictures // (whole := recipe.batch_size * trainer.world_size)) * whole
-        mixture = Mixture(sources, shares, module.size, draws)
+        mixture = Mixture(sources, shares, module.size, draws, trainer.world_size)
         try:
             loader = DataLoader(mixture, recipe.batch_size, num_workers=recipe.num_workers)
             trainer.fit(module, loader, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
