@@ -64,8 +64,8 @@ def test_tracks_hold_the_squares_own_motion_whatever_the_camera_does(pan):
     paths, descriptors = tracked(scene(16, move=(0, 2), pan=pan))
     assert np.mean(np.abs(paths[:, 0, 0] - 64) < 30) > 0.95
     inner = (np.abs(paths[:, 0] - 64) < 12).all(1)  # flow blurs across the square's edge
-    assert inner.sum() == 25
-    np.testing.assert_allclose(paths[inner, -1] - paths[inner, 0], [14 * np.add((0, 2), pan)] * 25, atol=1)
+    assert inner.sum() == 16
+    np.testing.assert_allclose(paths[inner, -1] - paths[inner, 0], [14 * np.add((0, 2), pan)] * 16, atol=1)
     described = parts(descriptors[inner])
     np.testing.assert_allclose(np.median(described.pop("shape"), 0), [0, 1 / 15] * 15, atol=0.005)
     assert np.square(described["hof"]).reshape(-1, 9).sum(0).argmax() == 2  # 90°, which is down

@@ -1,4 +1,4 @@
-"""The camera's own motion between two frames (Wang and Schmid 2013, §2)."""
+"""The camera's own motion between two frames (Wang and Schmid 2013)."""
 
 import cv2
 import numpy as np

@@ -7,7 +7,9 @@ import numpy as np
 
 def sample_rows(blocks: Iterable[np.ndarray], count: int, seed: int) -> np.ndarray:
     """`count` rows of the (rows, D) blocks, or all if there are fewer. It holds twice that many, and one block."""
-    random, held, keys = np.random.default_rng(seed), [], []
+    random = np.random.default_rng(seed)
+    held: list[np.ndarray] = []
+    keys: list[np.ndarray] = []
 
     def thin() -> None:
         merged = np.concatenate(keys)

@@ -73,7 +73,7 @@ def chosen_regions(recognizer: Recognizer, features: Mapping[str, np.ndarray]) -
         for name, classifier in model.classifiers.items():
             if isinstance(classifier.net, PartSVM) and not gated:
                 chosen.append(classifier.net.get_buffer("chosen").numpy())
-            elif isinstance(classifier.net, GatedParts) and len(values := features.get(name, ())):
+            elif isinstance(classifier.net, GatedParts) and len(values := features[name]):
                 views, _ = classifier.sample(torch.from_numpy(values)[None], torch.tensor([len(values)]))
                 chosen.extend(classifier.net.regions(views[0]).numpy())
     if not chosen:
