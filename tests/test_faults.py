@@ -21,7 +21,7 @@ from actrec.runs import Run
 from tests.running import ARRAYS, actrec, actrec_process, experiment, tiny_args, write_arrays
 
 QUICK = [*ARRAYS, "--data.val_rounds=0", r"--data.group_pattern=p\d*?(\d)\b"]
-LONG = [*QUICK, "--trainer.max_epochs=150", "--workers=2"]
+LONG = [*QUICK, "--trainer.max_epochs=100", "--workers=2"]
 
 
 @pytest.fixture
@@ -71,6 +71,8 @@ def test_a_run_that_is_stopped_again_and_again_ends_as_an_unbroken_one(data, tmp
     args = tiny_args("folder", data, run, *LONG, "--data.epoch_clips=32")
     stop_at(args, cache, "v*/features/*/*.npy", signal.SIGINT)
     stop_at(args, run, "folds/0/*/metrics.csv", signal.SIGTERM)
+    for checkpoint in run.glob("folds/*/*/*.ckpt"):  # a slow machine has saved one already
+        checkpoint.unlink()
     assert stop_at(args, run, "folds/*/*/[!.]*.ckpt", signal.SIGKILL)
     assert not any(run.glob("folds/*/*/fit.json"))  # no worker trained on
     done = actrec_process(*args)

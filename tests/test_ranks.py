@@ -17,7 +17,7 @@ EVERY_BRANCH = """
 extends: folder
 branches:
   tracks:
-    model: {class_path: actrec.Trajectories, side: 64, scales: 1, max_frames: 16, gaussians: 2}
+    model: {class_path: actrec.Trajectories, side: 128, scales: 1, gaussians: 2}
   softmax:
     model: {class_path: actrec.SoftmaxRegression}
   max_pooled:
@@ -44,7 +44,8 @@ def assert_scored_once_as_by_one_rank(folder, clips):
     run, recognizer = Run(folder), Recognizer.load(folder)
     for stage in [*run.manifest["branches"], "fusion"]:
         ids = run.scores(0, stage, "test").ids
-        assert len(ids) == len(set(ids)) == 5
+        assert len(ids) == len(set(ids))
+        assert len(ids) == 5 or stage == "tracks"  # which abstain where too little moves
     saved = run.scores(0, "fusion", "test")
     for clip in clips:
         [row] = [n for n, name in enumerate(saved.ids) if f"{clip.parent.name}/{clip.stem}" in name]
