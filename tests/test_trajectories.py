@@ -201,3 +201,5 @@ def test_an_experiment_tells_directions_apart_and_exports(tmp_path):
     new = write(tmp_path / "new.mp4", scene(18, (-2, 0), side=96, patch=20, seed=99))
     answers = assert_matches(tmp_path / "export", Recognizer.load(run), [new, write(tmp_path / "still.mp4", scene(9))])
     assert [answer["label"] for answer in answers] == ["left", None]
+    (shared := (recognizer := Recognizer.load(run)).open(new)).among_others = True
+    assert len(recognizer.features(shared)["trajectories"]) == 0

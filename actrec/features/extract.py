@@ -45,6 +45,7 @@ class Clip:
     ) -> None:
         self.recording, self.source, self.encode = recording, source, encode
         self.whole_skeleton = skeleton
+        self.among_others = False  # it stands for one of several people, so the whole picture's motion is not theirs
         self._frames: dict[int, np.ndarray] = {}
         self._shots: dict[int, Shot] = {}
 
@@ -60,7 +61,7 @@ class Clip:
     def _describe(self, extractor: Extractor) -> np.ndarray:
         if isinstance(extractor, VideoExtractor) and self.recording.video:
             return extractor.describe(self.shots(extractor), self.encode)
-        if isinstance(extractor, FootageExtractor) and self.recording.video:
+        if isinstance(extractor, FootageExtractor) and self.recording.video and not self.among_others:
             return extractor.describe(self.video)
         if isinstance(extractor, Joints) and self.skeleton:
             return extractor.describe(self.skeleton)

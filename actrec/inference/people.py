@@ -116,4 +116,7 @@ def clip_of_each_person(recognizer: Recognizer, path: Path, people: int) -> tupl
         assert clip.whole_skeleton is not None
         skeleton = clip.whole_skeleton
     present = [each for each in split_people(skeleton) if each.confidence.any(-1).mean() >= _LEAST_SHARE]
-    return clip, [Clip(clip.recording, recognizer.source, recognizer.encode, each) for each in present[:people]]
+    clips = [Clip(clip.recording, recognizer.source, recognizer.encode, each) for each in present[:people]]
+    for each in clips:
+        each.among_others = len(present) > 1
+    return clip, clips
