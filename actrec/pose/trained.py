@@ -151,7 +151,7 @@ class OneTracker:
     def step(self, rgb: np.ndarray) -> dict[int, Skeleton]:
         check_frame(rgb)
         skeleton = self._follow(rgb, self._square) or self._follow(rgb, self._find(rgb))
-        self._square = skeleton and _square_of(skeleton)
+        self._square = _square_of(skeleton) if skeleton else None
         return {0: skeleton} if skeleton else {}
 
     def _find(self, rgb: np.ndarray) -> Square | None:
@@ -166,7 +166,7 @@ class OneTracker:
             if square is None:
                 return None
             skeleton = self.estimator.locate(rgb, square)
-            square, looked = _square_of(skeleton), square
+            looked, square = square, _square_of(skeleton)
             if square and square.matches(looked):
                 break
         return skeleton if square else None

@@ -55,7 +55,8 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
     own = {key: [as_config(section)] for key, section in sections.items() if section is not None}
     staged = [as_config({"model": "actrec.PoseEstimator"})]
     staged += [as_config({key: value}) for key in ("model", "trainer") if (value := config.pop(key, None))]
-    general, shared, left_out = [as_config(config)] if config else [], [], set()
+    general, left_out = [as_config(config)] if config else [], set()
+    shared: list[str] = []
     for key, value in pairs(overrides):
         key = key.removeprefix("data.") if key in _AS_IN_AN_EXPERIMENT else key
         top, _, rest = key.partition(".")
