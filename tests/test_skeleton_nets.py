@@ -16,9 +16,12 @@ from actrec.branches.pose import Pose
 from actrec.errors import ActrecError
 from actrec.features.joints import Joints
 from actrec.layouts import KINECT20, PENN13
+from actrec.nets.body import Body
+from actrec.nets.convolution import side_free_cues
 from actrec.nets.graph import Block
 from actrec.nets.statistics import Ridge, summarise
 from actrec.pose.anatomy import anatomy
+from actrec.pose.augment import shift_levels
 from actrec.records import Labels, Skeleton
 from actrec.specs import from_spec, to_spec
 from tests.test_geometry import STANDING
@@ -159,6 +162,63 @@ def test_a_graph_block_is_a_graph_product_and_a_convolution_for_each_channel():
     expected = 0.5 * torch.einsum("dc,jnct->djnt", block.leave.weight, hidden.unflatten(0, (4, 5)))
     expected += torch.einsum("di,ijnt->djnt", block.skip.weight, values[..., ::2])
     np.testing.assert_allclose(block(values), expected.relu(), atol=1e-4)
+
+
+def cues_of(world):
+    """Of one person's (steps, joints, coordinates)."""
+    inputs = torch.nn.functional.pad(torch.tensor(world).float(), (0, 2), value=1)[None, :, None]
+    body = Body(PENN13, inputs.shape[2:])
+    return body, body.cues(inputs)
+
+
+def main_joint(name):
+    return anatomy(PENN13).main.index(PENN13.index(name))
+
+
+@pytest.mark.parametrize(("speed", "share"), [(0, 0), (0.45, 0.9), (-0.45, -0.9)])
+def test_posture_measures_along_the_way_and_the_trunk_and_from_the_floor(speed, share):
+    hips = STANDING[[PENN13.index("left_hip"), PENN13.index("right_hip")]].mean(0)
+    chest = STANDING[[PENN13.index("left_shoulder"), PENN13.index("right_shoulder")]].mean(0)
+    _, cues = cues_of(STANDING + np.arange(3)[:, None, None] * [speed, 0, 0])
+    places = (STANDING - hips)[list(anatomy(PENN13).main)]
+    expected = share * places[:, 0], places @ (chest - hips) / np.linalg.norm(chest - hips), places[:, 1]
+    floor = np.array([0, 0, places[:, 1].min()])[:, None]
+    np.testing.assert_allclose(cues.posture()[:, :, 0, 1], np.stack(expected) - floor, atol=1e-4)
+
+
+@pytest.mark.parametrize(("other", "together"), [(0.9, 0.81), (0, 0), (-0.9, -0.81)])
+def test_the_relations_of_two_wrists(other, together):
+    left, right = PENN13.index("left_wrist"), PENN13.index("right_wrist")
+    world = np.stack([STANDING, STANDING])
+    world[1, [left, right]] = [3, 4, 0], [0, 0, 0]
+    world[0, [left, right]] = world[1, [left, right]] - [[0, 0, 0.9], [0, 0, other]]
+    body, cues = cues_of(world)
+    pair = body.pair_ends.T.tolist().index([main_joint("left_wrist"), main_joint("right_wrist")])
+    assert [kind[0, pair, 0, 1].item() for kind in body.relations(cues)] == pytest.approx(
+        [5, 3, 0.8, together], abs=1e-4
+    )
+
+
+def test_side_free_cues_are_the_same_from_any_side_and_with_the_sides_confused():
+    world = STANDING + np.random.default_rng(0).normal(0, 0.3, (6, 13, 3))
+    turned = world[:, list(anatomy(PENN13).mirror)] @ Rotation.from_rotvec([0, 2, 0]).as_matrix()
+    (body, plain), (_, other) = cues_of(world), cues_of(turned)
+    assert not torch.allclose(side_free_cues(body, plain), side_free_cues(body, other), atol=0.1)
+    body.symmetric.fill_(True)
+    np.testing.assert_allclose(side_free_cues(body, plain), side_free_cues(body, other), atol=1e-4)
+
+
+def test_levels_shift_as_they_differ_within_a_class():
+    targets = torch.tensor([[1.0, 0], [1, 1], [0, 0]]).repeat(400, 1)
+    habit = torch.randn(1200)
+    levels = torch.stack([targets @ torch.tensor([5.0, 9]), habit, -3 * habit])
+    cues = levels[..., None] + torch.linspace(-1, 1, 4)
+    offsets = shift_levels(cues, targets, 2) - cues
+    np.testing.assert_allclose(offsets.std(-1), 0, atol=1e-4)
+    by_class, first, second = offsets[..., 0]
+    np.testing.assert_allclose(by_class, 0, atol=1e-3)
+    assert first.std() == pytest.approx(2, rel=0.1)
+    np.testing.assert_allclose(second, -3 * first, atol=1e-3)
 
 
 def test_the_statistics_of_a_ramp():

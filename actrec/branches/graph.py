@@ -7,6 +7,7 @@ from torch import Tensor
 
 from actrec.branches.skeleton import SkeletonBranch
 from actrec.nets.graph import GraphNet
+from actrec.pose.augment import shift_levels
 
 
 @dataclass(kw_only=True, eq=False)
@@ -16,12 +17,15 @@ class Graph(SkeletonBranch):
     Args:
         widths: The channels of each block. Every other block, from the first, halves the steps.
         convolution: The channels of a convolution over time that runs beside the graph. 0 leaves it out.
-        dropout: The share of the pooled features that training drops.
+        dropout: The share of the pooled features, and of the convolution's cues, that training drops.
+        shift: Training moves the level of each cue for a whole clip, by this many times the spread among clips
+            of one class. The network then leans on motion, which carries over to new views and people.
     """
 
     widths: tuple[int, ...] = (32, 64, 64, 96)
     convolution: int = 96
     dropout: float = 0.2
+    shift: float = 1.5
     statistics: float = 50.0
     lr: float = 0.015
 
@@ -31,4 +35,5 @@ class Graph(SkeletonBranch):
     def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
         """Each path is supervised alone, so that neither leans on the other."""
         assert isinstance(self.net, GraphNet)
-        return self.cross_entropy(self.net.path_logits(self.training_features(inputs)), targets).mean()
+        nodes, cues = (shift_levels(each, targets, self.shift) for each in self.training_features(inputs))
+        return self.cross_entropy(self.net.path_logits((nodes, cues)), targets).mean()

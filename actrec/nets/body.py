@@ -12,6 +12,7 @@ from actrec.pose.anatomy import anatomy
 from actrec.pose.geometry import axes
 
 _STILL = 0.003  # limb lengths a frame: a sensor's own jitter
+_SLOW = 0.1  # limb lengths a step: slower motion has no clear direction
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Cues:
     """Each is (channels, main joints or 1, clips, steps), since short last axes are slow to compute on."""
 
     centre: Tensor  # the hip centre's path
+    trunk: Tensor  # the unit vector from there to the chest, or zeros
     places: Tensor  # about the hip centre
     bones: Tensor  # unit vectors
     velocities: Tensor  # between steps
@@ -30,10 +32,30 @@ class Cues:
         heights = [self.places[1:2], self.places[1:2] + self.centre[1:2], self.bones[1:2], self.velocities[1:2]]
         return torch.cat([*heights, norm(self.places[::2]), norm(self.velocities).sqrt(), self.speeds])
 
+    def posture(self) -> Tensor:
+        """How far each joint is ahead on the person's way, along the trunk, and above the lowest joint.
+
+        None of them needs to know which way the person faces, which trackers often get wrong.
+        """
+        path = self.centre[::2]
+        way = heading(change(path) - change(path.flip(-1)).flip(-1))  # from the step before to the step after
+        ahead = dot(self.places[::2], way)
+        heights = self.places[1:2]
+        return torch.cat([ahead, dot(self.places, self.trunk), heights - heights.amin(1, keepdim=True)])
+
 
 def norm(vectors: Tensor) -> Tensor:
     """The lengths of vectors that lie along the first axis, which is kept."""
     return (vectors.square().sum(0, keepdim=True) + 1e-6).sqrt()
+
+
+def dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).sum(0, keepdim=True)
+
+
+def heading(motion: Tensor) -> Tensor:
+    """Unit vectors for fast motion, which shrink to zero at rest."""
+    return motion / (norm(motion) + _SLOW)
 
 
 def change(values: Tensor) -> Tensor:
@@ -63,6 +85,7 @@ class Body(nn.Module):
     main: Tensor
     bones: Tensor
     pairs: Tensor
+    pair_ends: Tensor
     main_twins: Tensor
     pair_twins: Tensor
     minor: Tensor
@@ -88,6 +111,7 @@ class Body(nn.Module):
             "main": body.main,
             "bones": body.bones[list(body.main)],
             "pairs": each[first] - each[second],
+            "pair_ends": np.stack([first, second]),
             "main_twins": twins,
             "pair_twins": pair_of[twins[first], twins[second]],
             "minor": minor,
@@ -134,7 +158,18 @@ class Body(nn.Module):
             offsets = second[:-2] - centre
             partner = torch.cat([offsets, norm(offsets), second[-1:].sqrt()]) * (second[-2:-1] > 0)
         speeds = (main[-1:] + _STILL).log()
-        return Cues(centre, main[:-2] - centre, bones / norm(bones), change(main[:-2]), speeds, partner)
+        trunk = mix(self.landmarks[1:2], first[:-2]) - centre if self.anatomy.top else torch.zeros_like(centre)
+        places = main[:-2] - centre
+        return Cues(centre, trunk / norm(trunk), places, bones / norm(bones), change(main[:-2]), speeds, partner)
+
+    def relations(self, cues: Cues) -> list[Tensor]:
+        """For each pair of joints: its distance, its level distance, its slope, and whether the two move as one."""
+        between = mix(self.pairs, cues.places)
+        distances = norm(between)
+        headings = heading(change(cues.places))
+        together = dot(*(headings.index_select(1, end) for end in self.pair_ends))
+        kinds = distances, norm(between[::2]), between[1:2].abs() / distances, together
+        return [self.sort_pairs(kind) for kind in kinds]
 
     def details(self, inputs: Tensor) -> Tensor:
         """The bones and speeds of the first person's other joints, laid out as a cue is."""

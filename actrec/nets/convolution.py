@@ -4,28 +4,28 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from actrec.nets.body import Body, Cues, mix, norm, standardiser
+from actrec.nets.body import Body, Cues, norm, standardiser
 
 _STRIDES = (1, 2, 2)
 
 
 def side_free_cues(body: Body, cues: Cues) -> Tensor:
-    """(clips, cues, steps): the distance and the slope between each pair of joints, and each joint's own cues."""
-    between = mix(body.pairs, cues.places)
-    distances = norm(between)
+    """(cues, clips, steps): the relations of each pair of joints, and each joint's own cues."""
     kinds = (
-        body.sort_pairs(torch.cat([distances, between[1:2].abs() / distances])),
-        body.sort_joints(cues.from_any_side()),
+        *body.relations(cues),
+        body.sort_joints(torch.cat([cues.from_any_side(), cues.posture()])),
         norm(cues.centre[::2]),
         cues.partner[-2:],
     )
-    return torch.cat([rearrange(kind, "c j n t -> n (c j) t") for kind in kinds], 1)
+    return torch.cat([kind.flatten(0, 1) for kind in kinds])
 
 
 class CueConvolution(nn.Module):
     def __init__(self, cues: int, width: int, classes: int, dropout: float) -> None:
         super().__init__()
-        self.embed = nn.Sequential(standardiser(nn.BatchNorm1d, cues), nn.Conv1d(cues, width, 1, bias=False))
+        self.embed = nn.Sequential(
+            standardiser(nn.BatchNorm1d, cues), nn.Dropout1d(dropout), nn.Conv1d(cues, width, 1, bias=False)
+        )
         self.when = nn.Parameter(0.3 * torch.randn(width, 1))
         self.normalise = nn.Sequential(nn.BatchNorm1d(width), nn.ReLU())
         self.layers = nn.ModuleList(
@@ -42,7 +42,7 @@ class CueConvolution(nn.Module):
     def forward(self, cues: Tensor) -> Tensor:
         """The head reads the mean and the maximum over time of every layer."""
         time = torch.linspace(-1, 1, cues.shape[-1], device=cues.device)
-        hidden, pooled = self.normalise(self.embed(cues) + self.when * time), []
+        hidden, pooled = self.normalise(self.embed(rearrange(cues, "c n t -> n c t")) + self.when * time), []
         for layer in self.layers:
             hidden = layer(hidden)
             pooled += [hidden.mean(-1), hidden.amax(-1)]

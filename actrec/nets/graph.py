@@ -77,7 +77,7 @@ class GraphNet(SkeletonNet):
         nodes, cues = self.features(self.blank())
         channels, joints, *_ = nodes.shape
         if self.convolution:
-            self.beside = CueConvolution(cues.shape[1], self.convolution, self.classes, self.dropout)
+            self.beside = CueConvolution(len(cues), self.convolution, self.classes, self.dropout)
         width, steps = self.widths[0], self.steps
         self.standardise = standardiser(Normalise, channels * joints)
         self.embed, self.normalise = MixChannels(channels, width), Normalise(width)

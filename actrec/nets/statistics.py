@@ -17,15 +17,13 @@ def measure(body: Body, inputs: Tensor) -> list[Tensor]:
     """Give each kind of cue, as (channels, joints or pairs, clips, steps)."""
     cues = body.cues(inputs)
     between = mix(body.pairs, cues.places)
-    distances = norm(between)
     return [
         torch.cat([cues.centre, norm(change(cues.centre))]),
-        cues.places,
+        *body.sort_joints(cues.posture()).split(1),
         cues.speeds,
         torch.cat([cues.velocities[1:2], norm(cues.velocities).sqrt()]),
-        between / distances,
-        norm(between[::2]),
-        body.sort_pairs(distances),
+        between / norm(between),
+        *body.relations(cues),
         body.sort_joints(cues.places[1:2] + cues.centre[1:2]),
         body.details(inputs),
         cues.partner,

@@ -45,3 +45,16 @@ class Augment:
         from_bones, bones = (points.new_tensor(matrix) for matrix in (body.from_bones, body.bones))
         build = torch.eye(joints, device=points.device) + from_bones * growth[:, None] @ bones
         return torch.einsum("nkj,ntpjc,ndc->ntpkd", build, points, view)
+
+
+def shift_levels(cues: Tensor, targets: Tensor, strength: float) -> Tensor:
+    """Add to each of (..., clips, steps) cues an offset that lasts the whole clip.
+
+    Build, habit and the tracker's bias from one side all move a cue's level, so the offsets are drawn from
+    how levels differ between the batch's clips of the same (clips, classes) targets. They are Gaussian, with
+    `strength` times that spread and the same correlations. What tells the classes apart is left alone.
+    """
+    levels = cues.mean(-1)
+    alike = (targets[:, None] == targets).all(-1).float()
+    differences = levels - levels @ (alike / alike.sum(0))
+    return cues + (differences @ torch.randn_like(alike))[..., None] * (strength / len(alike) ** 0.5)
