@@ -42,9 +42,17 @@ def load_features(path: Path | str) -> np.ndarray:
     return np.frombuffer(content[_HEADER:-_CHECK], kind).reshape(shape).copy()
 
 
-def features_shape(path: Path) -> tuple[int, ...] | None:
-    """None unless the entry is there in full. Only its header is read."""
+def features_shape(path: Path, frame: tuple[int, ...] = ()) -> tuple[int, ...] | None:
+    """None unless the entry is there in full. Only its header is read.
+
+    Given the shape of a float16 frame, a file of whole frames is not even opened: on a cold disk that is most
+    of a warm start. Its checksum still guards it.
+    """
     try:
+        if frame:
+            frames, rest = divmod(path.stat().st_size - _HEADER - _CHECK, 2 * math.prod(frame))
+            if frames > 0 and not rest:
+                return frames, *frame
         with path.open("rb", buffering=0) as file:
             shape, kind = _described(file.read(_HEADER))
             whole = _HEADER + math.prod(shape) * kind.itemsize + _CHECK == file.seek(0, io.SEEK_END)

@@ -27,7 +27,7 @@ from actrec.training.joint_source import choose_joints, note_learnt_poses, unusa
 from actrec.training.output import prepare_output
 from actrec.training.plan import plan_fits
 from actrec.training.ranks import Ranks
-from actrec.training.schedule import run_fits
+from actrec.training.schedule import run_fits, start_workers
 from actrec.training.splits import Splits, make_splits, require_two_classes
 
 
@@ -49,6 +49,7 @@ def prepare(experiment: Experiment, run: Run, ranks: Ranks) -> Prepared:
     ranks.require_shared([path for each in corpus.recordings[:1] for path in (each.video, each.skeleton) if path])
     corpus.require_readable(experiment.data.skip_unreadable)
     require_two_classes(corpus)
+    start_workers(len(corpus.recordings), ranks, experiment.workers)
     source, offers = choose_joints(experiment.data, corpus)
     extractors, left_out = _usable(experiment, offers)
     corpus.set_aside(unusable_clips(corpus, source, extractors.values()))

@@ -46,7 +46,7 @@ def extract_all(
         pending: Pending = {}
         for recording in (each for each in recordings if each.id not in corpus.problems):
             for extractor, features in found.items():
-                shape = features_shape(cached := entries.features(extractor, recording))
+                shape = features_shape(cached := entries.features(extractor, recording), features.shape)
                 if shape is None:
                     pending.setdefault(recording, []).append(extractor)
                 elif shape[0]:

@@ -25,8 +25,7 @@ def run_fits(fits: Sequence[Fit], pending: Sequence[Fit], ranks: Ranks, workers:
             yield ranks.run([partial(_on_rank, fit)] * ranks.count)
     ranks.dismiss()
 
-    most = _WORKERS_IF_LARGE if max(len(fit.data.train) for fit in fits) >= _LARGE else _MOST_WORKERS
-    workers = min(workers or min(cpu_count(), most), len(fits)) if ranks.device.type == "cpu" else 1
+    workers = min(_workers(max(len(fit.data.train) for fit in fits), ranks, workers), len(fits))
     # Sums round otherwise on other threads, so their number must not depend on how many fits are left.
     threads = max(min(torch.get_num_threads(), cpu_count() // workers), 1)
     alone = [delayed(_in_worker)(fit, threads, os.getpid()) for fit in pending if not fit.stage.is_distributed]
@@ -37,14 +36,29 @@ def run_fits(fits: Sequence[Fit], pending: Sequence[Fit], ranks: Ranks, workers:
         raise ActrecError(f"{cause}. Run the same command with --workers 1.") from error
 
 
+def start_workers(clips: int, ranks: Ranks, workers: int | None) -> None:
+    """A worker takes seconds to import torch. With many clips, they can pass while the fits are being planned."""
+    if clips >= _LARGE and ranks.count == 1 and (count := _workers(clips, ranks, workers)) > 1:
+        threading.Thread(target=Parallel(count), args=[[delayed(_watch)(os.getpid())] * count], daemon=True).start()
+
+
+def _workers(clips: int, ranks: Ranks, given: int | None) -> int:
+    most = _WORKERS_IF_LARGE if clips >= _LARGE else _MOST_WORKERS
+    return (given or min(cpu_count(), most)) if ranks.device.type == "cpu" else 1
+
+
 def _on_rank(fit: Fit, _: torch.device) -> None:
     run_fit(fit, torch.get_num_threads())
 
 
 def _in_worker(fit: Fit, threads: int, driver: int) -> None:
+    _watch(driver)
+    run_fit(fit, threads)
+
+
+def _watch(driver: int) -> None:
     if os.getpid() != driver and not any(thread.name == "orphan" for thread in threading.enumerate()):
         threading.Thread(target=_end_with_parent, args=[driver], name="orphan", daemon=True).start()
-    run_fit(fit, threads)
 
 
 def _end_with_parent(parent: int) -> None:
