@@ -14,6 +14,7 @@ Group = tuple[int, ...]  # joints that stand for their mean position
 # Each part hangs from the one before it.
 _CHAINS = (
     "pelvis spine thorax neck head nose eye ear",
+    "head headtop",
     "nose mouth",
     "eye eyeinner",
     "eye eyeouter",
@@ -132,7 +133,7 @@ def anatomy(layout: Layout) -> Anatomy:
         for joint, (side, part) in enumerate(names)
     )
     across = pair("hip") + pair("shoulder")
-    head = one("head") or one("nose")
+    head = one("head") or one("nose") or one("headtop")
     main = head + tuple(joint for part in _MAIN_PARTS for joint in pair(part))
     if pair("hand") and not pair("wrist"):
         main += pair("hand")
