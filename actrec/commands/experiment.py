@@ -9,8 +9,8 @@ from actrec.reporting.results import print_results, summarise
 from actrec.runs import Run
 from actrec.storage import write_json
 from actrec.training.config import load_experiment
+from actrec.training.engine import quieten_lightning
 from actrec.training.experiment import Prepared, prepare, train
-from actrec.training.fit import quieten_lightning
 from actrec.training.output import reserved
 from actrec.training.ranks import Ranks
 

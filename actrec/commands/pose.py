@@ -15,7 +15,7 @@ from actrec.pose.trained import CARD, FORMAT, GRAPH, graph_digest
 from actrec.reporting.tables import percent, print_table
 from actrec.runs import Run
 from actrec.storage import write_bytes, write_json
-from actrec.training.fit import quieten_lightning
+from actrec.training.engine import quieten_lightning
 from actrec.training.output import reserved
 from actrec.training.pose_config import Recipe, load_recipe
 from actrec.training.pose_data import Examples

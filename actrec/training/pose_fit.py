@@ -1,18 +1,12 @@
 """Training a pose network on a recipe's sources, and scoring it."""
 
 import hashlib
-import signal
-import sys
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from pytorch_lightning import seed_everything
-from pytorch_lightning.loggers import CSVLogger
-from pytorch_lightning.utilities.exceptions import SIGTERMException
 from safetensors.torch import save
 from torch.utils.data import DataLoader
 
@@ -27,13 +21,12 @@ from actrec.nets.pose_net import PoseNet
 from actrec.pose.squares import ROOM
 from actrec.runs import WEIGHTS
 from actrec.storage import digest, write_bytes
-from actrec.training.fit import quieten_lightning
-from actrec.training.heartbeat import Heartbeat
+from actrec.training.engine import Engine
 from actrec.training.pose_clips import clip_examples
 from actrec.training.pose_config import Recipe
 from actrec.training.pose_data import Centred, Examples, Mixture, Pictures, PoseData
 from actrec.training.ranks import Ranks
-from actrec.training.resume import Resumable, drop_if_damaged
+from actrec.training.resume import drop_if_damaged
 
 TOLERANCES = (0.05, 0.2)  # of PCK, in longer sides of the true joints' bounds
 _EPOCHS = 20
@@ -101,31 +94,16 @@ class PoseFit:
         return self.folder / f"{digest(self.recipe.settings, sources)}.ckpt"
 
     def __call__(self, device: torch.device) -> None:
-        quieten_lightning()
-        warnings.filterwarnings("ignore", message="Experiment logs directory")  # the recipe is there already
-        recipe, checkpoint, sources = self.recipe, self.checkpoint, list(self.train.values())
-        seed_everything(recipe.seed_everything, verbose=False)
-        callbacks = [Resumable(checkpoint, recipe.seed_everything), Heartbeat(recipe.name)]
-        logger = recipe.stage.settings["trainer"]["logger"] is None and CSVLogger(
-            self.folder, name="", version="", flush_logs_every_n_steps=1
-        )
-        module, trainer = recipe.stage.build(default_root_dir=self.folder, **({"logger": logger} if logger else {}))
-        trainer.callbacks += callbacks  # type: ignore[attr-defined]
-        if trainer.max_epochs is None and trainer.max_steps < 0:
-            trainer.fit_loop.max_epochs = _EPOCHS
+        recipe, sources = self.recipe, list(self.train.values())
+        engine = Engine(recipe.stage, self.checkpoint, recipe.seed_everything, recipe.name)
+        module, trainer = engine.module, engine.trainer
         module.build(sources[0].layout)
         shares = [recipe.sources[name].share for name in self.train]
         draws = -(-recipe.epoch_pictures // (whole := recipe.batch_size * trainer.world_size)) * whole
         mixture = Mixture(sources, shares, module.size, draws, trainer.world_size)
-        try:
-            loader = DataLoader(mixture, recipe.batch_size, num_workers=recipe.num_workers)
-            trainer.fit(module, loader, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
-        except SIGTERMException:  # Lightning would exit with status 0
-            sys.exit(128 + signal.SIGTERM)
+        engine.fit(DataLoader(mixture, recipe.batch_size, num_workers=recipe.num_workers), _EPOCHS, "--model.lr")
         if trainer.is_global_zero:
             weights = {name: value.cpu().contiguous() for name, value in module.net.state_dict().items()}
-            if not all(value.isfinite().all() for value in weights.values()):
-                raise ActrecError("The pose network diverged. Lower --model.lr.")
             write_bytes(self.folder / WEIGHTS, save(weights))
 
     def run(self, ranks: Ranks) -> None:
