@@ -1,5 +1,6 @@
 """The command line. It imports a command only to run it, so that --help is instant."""
 
+import re
 import signal
 import sys
 from argparse import ArgumentParser
@@ -13,6 +14,8 @@ _OVERRIDES = (
     "--branches.pose.model.lr=1e-3 (one branch), --branches.pcnn=null (leave one out). "
     "--init_from RUN fine-tunes a finished run."
 )
+# torch passes on the error of a loading process with its traceback in the message.
+_FROM_A_LOADER = re.compile(r"Caught \w+ in DataLoader worker.*\nactrec\.[\w.]+: (.*?)\s*", re.DOTALL)
 
 
 def _path(text: str) -> Path:
@@ -105,8 +108,11 @@ def run(argv: list[str]) -> int:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     try:
         return import_module(f"actrec.commands.{args.command}").main(args)
-    except (ActrecError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+    except (ActrecError, OSError, RuntimeError) as error:
+        relayed = _FROM_A_LOADER.fullmatch(str(error))
+        if isinstance(error, RuntimeError) and not relayed:
+            raise
+        print(f"error: {relayed[1] if relayed else error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -53,6 +53,7 @@ def test_a_pattern_stays_as_typed(pattern):
         ("--seed=1", "seed"),
         ("--seed_everything=-1", "seed_everything"),
         ("--model.dropout=30", "dropout"),
+        ("--trainer.precision=64-true", "bf16-mixed"),
         ("stray", "stray"),
     ],
 )

@@ -10,14 +10,21 @@ import sys
 import time
 from collections import namedtuple
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import psutil
 import pytest
+import torch
 
 from actrec.features.cache_space import in_use
+from actrec.features.extract import JointSource
+from actrec.layouts import COCO17
 from actrec.reporting.curves import read_curves
 from actrec.runs import Run
+from actrec.training.corpus import gather
+from actrec.training.extraction import extract_all
+from data_modules import Folder
 from tests.running import ARRAYS, actrec, actrec_process, experiment, tiny_args, write_arrays
 
 QUICK = [*ARRAYS, "--data.val_rounds=0", r"--data.group_pattern=p\d*?(\d)\b"]
@@ -100,13 +107,26 @@ def test_a_damaged_fit_is_trained_again_and_the_finished_run_is_kept(data, tmp_p
     assert (tmp_path / "run.1/notes.txt").read_text() == "mine"
 
 
-def test_a_flipped_bit_in_the_cache_is_never_trained_on(data, tmp_path, cache, capsys):
+@pytest.mark.parametrize("loaders", [0, 1])
+def test_flipped_bits_in_the_cache_are_never_trained_on(data, tmp_path, cache, capsys, loaders):
     experiment("folder", data, tmp_path / "first", *QUICK)
-    flip_a_bit(next(cache.glob("v*/features/*/*.npy")))
-    assert actrec(*tiny_args("folder", data, tmp_path / "run", *QUICK)) == 1
-    assert "was damaged, and is now removed" in capsys.readouterr().err
+    for entry in cache.glob("v*/features/*/*.npy"):
+        flip_a_bit(entry)
+    assert actrec(*tiny_args("folder", data, tmp_path / "run", *QUICK, f"--data.num_workers={loaders}")) == 1
+    assert capsys.readouterr().err.splitlines()[-1].startswith("error: The cache entry")
     experiment("folder", data, tmp_path / "run", *QUICK)
     np.testing.assert_array_equal(logits(tmp_path / "run"), logits(tmp_path / "first"))
+
+
+def test_an_edited_extractor_extracts_again(data, tmp_path, capsys, monkeypatch):
+    code = "from actrec.features.joints import Joints\nclass Mine(Joints):\n    pass\n"
+    (tmp_path / "own_joints.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    extractor, corpus = import_module("own_joints").Mine(), gather(Folder(root=data, layout="coco17"))
+    for edit, to_extract in [("", 6), ("", 0), ("# edited\n", 6)]:
+        (tmp_path / "own_joints.py").write_text(code + edit)
+        extract_all(corpus, [extractor], JointSource(COCO17), torch.device("cpu"))
+        assert f"{to_extract} to extract" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("limit", "where"), [(2_000, "cache"), (100_000, "run")])

@@ -1,5 +1,7 @@
 import json
 import shutil
+import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -13,9 +15,11 @@ from actrec.layouts import HUMAN17, KINECT20, MPII16, PENN13
 from actrec.nets.pose_net import Estimate, PoseDesign, load_pose_net
 from actrec.pose.squares import Square
 from actrec.pose.trained import TrainedPose
+from actrec.training import resume
+from actrec.training.heartbeat import Heartbeat
 from actrec.training.pose_config import load_recipe
-from actrec.training.pose_data import Mixture, Pictures
-from actrec.training.pose_fit import gather_examples, lacking, score
+from actrec.training.pose_data import FreshDraws, Mixture, Pictures
+from actrec.training.pose_fit import PoseFit, gather_examples, lacking, score
 from actrec.training.ranks import Ranks
 from data_modules import MPII, Human36M
 from tests.fake_datasets import write_ntu, write_penn_action
@@ -93,8 +97,7 @@ def test_the_papers_sources_meet_in_one_layout(public):
 
 def test_the_layout_is_that_of_the_3d_sources_unless_it_is_named(public, tmp_path):
     (recipe := tmp_path / "mine.yaml").write_text(
-        "extends: paper\nmodel: {joints: null}\n"
-        "sources: {ntu: null, penn: {data: data_modules.PennAction}}"
+        "extends: paper\nmodel: {joints: null}\nsources: {ntu: null, penn: {data: data_modules.PennAction}}"
     )
     found = examples_of(recipe, "--data.root", public)
     assert found["penn"].train.layout == HUMAN17 and len(found["penn"].learnt) == 12
@@ -103,12 +106,36 @@ def test_the_layout_is_that_of_the_3d_sources_unless_it_is_named(public, tmp_pat
         examples_of(recipe, "--data.root", public, "--model.joints=kinect20")
 
 
-@pytest.mark.parametrize("devices", [1, 2])
-def test_every_batch_holds_the_set_proportions(public, devices):
+@pytest.mark.parametrize(("epoch", "rank"), [(0, 0), (3, 1)])
+def test_every_batch_holds_the_set_proportions(public, epoch, rank):
     flat, solid = (kind(root=public).examples().train.named(PENN13) for kind in (MPII, Human36M))
-    mixture = Mixture([flat, solid], [9, 1], 32, 60 * devices, devices)
-    in_3d = np.array([bool(mixture[index]["targets"][:, SOLID].any()) for index in range(0, len(mixture), devices)])
+    mixture, draws = Mixture([flat, solid], [9, 1], 32, 60, seed=0), FreshDraws(60, rank, 2)
+    draws.set_epoch(epoch)
+    in_3d = np.array([bool(mixture[index]["targets"][:, SOLID].any()) for index in draws])
     assert in_3d.reshape(3, 20).sum(1).tolist() == [2, 2, 2]
+
+
+def test_a_resumed_fit_ends_as_an_unbroken_one(public, tmp_path, monkeypatch):
+    monkeypatch.setattr(resume, "_WORK_PER_SAVE", 0)
+    sources = ["--sources.ntu=null", "--model.joints=penn13", "--data.root", str(public), "--num_workers=0"]
+    recipe = load_recipe("paper", [*sources, *SMALL, "--epoch_pictures=8", "--batch_size=4", "--trainer.max_epochs=3"])
+    train = {name: each.train for name, each in gather_examples(recipe, Ranks(CPU)).items()}
+    PoseFit(recipe, train, tmp_path / "unbroken").run(Ranks(CPU))
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Heartbeat, "on_train_epoch_end", lambda *_: sys.exit(1))
+        PoseFit(recipe, train, tmp_path / "resumed").run(Ranks(CPU))
+    assert any(tmp_path.glob("resumed/*.ckpt"))
+    PoseFit(recipe, train, tmp_path / "resumed").run(Ranks(CPU))
+    assert len({(tmp_path / name / "weights.safetensors").read_bytes() for name in ("unbroken", "resumed")}) == 1
+
+
+def test_a_damaged_cached_picture_is_cut_again(public):
+    def picture():
+        return Path(examples_of("paper", "--data.root", public)["ntu"].train.paths[0])
+
+    whole = picture().read_bytes()
+    picture().write_bytes(whole[:200])
+    assert picture().read_bytes() == whole
 
 
 def test_scores_count_the_known_joints_alone(tmp_path):
@@ -168,9 +195,9 @@ def test_a_bad_recipe_is_refused_and_leaves_nothing(tmp_path, capsys, args, caus
     assert cause in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(("name", "cause"), [("pose.json", "finished pose network"), ("notes.txt", "other files")])
+@pytest.mark.parametrize(("name", "cause"), [("pose.json", "finished pose network"), ("recipe.yaml", "other files")])
 def test_a_folder_in_use_is_not_overwritten(tmp_path, capsys, name, cause):
-    for file in {name, "recipe.yaml"} if name == "pose.json" else {name}:
+    for file in {name, ".actrec-pose"} if name == "pose.json" else {name}:
         (tmp_path / file).write_text("mine")
     assert actrec("pose", "demo", "--out", tmp_path) == 1
     assert cause in capsys.readouterr().err and {path.read_text() for path in tmp_path.iterdir()} == {"mine"}

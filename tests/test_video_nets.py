@@ -104,6 +104,15 @@ def test_a_pooled_lstm_reads_the_slices_that_are_present(kind, pool):
     assert branch.loss(cubes, None, torch.eye(3)[[1]]).item() == pytest.approx(expected, rel=1e-5)
 
 
+def test_average_pooling_is_attention_with_equal_weights():
+    attention, average, cubes = paper_attention(), on_cubes(AverageLSTM, hidden=6), torch.rand(6, 2, 5, 5)
+    for branch in (attention, average):
+        branch.calibrate([{"features": cubes}])
+    for name, value in attention.net.requires_grad_(False).named_parameters():
+        value.copy_(torch.zeros_like(value) if name.startswith("locate") else average.net.get_parameter(name).detach())
+    np.testing.assert_allclose(average.net.step_logits(cubes).detach(), attention.net.step_logits(cubes), atol=1e-6)
+
+
 def test_maxima_are_standardised_as_maxima():
     branch, cubes = on_cubes(MaxLSTM), torch.rand(6, 2, 5, 5)
     branch.calibrate([{"features": cubes}])

@@ -87,6 +87,11 @@ class Branch(LightningModule):
         """Extracts further targets of the training clips. Prediction never runs it. They are zero where it abstains."""
         return None
 
+    @property
+    def start_digest(self) -> str | None:
+        """Identify the weights that training starts from, if they are not random."""
+        return None
+
     def make_classifier(self, task: Task) -> Classifier:
         raise NotImplementedError
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from actrec.branches.base import Batch, Branch, Task
 from actrec.branches.pose_estimator import SMALL_MOBILENET, augmented_loss, named_joints, warm_cosine
 from actrec.errors import ActrecError
+from actrec.features.backbone import Backbone
 from actrec.features.pose_targets import SOLID, JointTargets, SmallFrames, matching, random_square
 from actrec.features.shots import plain_names
 from actrec.layouts import Layout
@@ -113,7 +114,9 @@ class EndToEnd(Branch):
 
     @property
     def start_digest(self) -> str | None:
-        return self.pose_start.digest if self.pose_start else None
+        if self.pose_start:
+            return self.pose_start.digest
+        return Backbone(self.backbone, self.size, self.pretrained).fingerprint()
 
     def extractor(self) -> SmallFrames:
         self.pose_start  # noqa: B018  a wrong folder is refused before any work

@@ -129,9 +129,6 @@ class PoseEstimator(LightningModule):
         self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(batch["crops"]), sync_dist=True)
         return loss
 
-    def predict_step(self, batch: PoseBatch) -> Estimate:
-        return self.net(batch["crops"].float())[1][-1]
-
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer = torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay, foreach=True)
         steps = max(self.trainer.estimated_stepping_batches, 1)

@@ -9,6 +9,7 @@ from torch import Tensor, autocast
 
 from actrec.branches.base import Batch, Branch, Mapped, Task
 from actrec.errors import ActrecError
+from actrec.features.base import Extractor
 from actrec.features.joints import Joints
 from actrec.nets.classifier import Classifier
 from actrec.nets.sampling import Segments
@@ -49,7 +50,7 @@ class SkeletonBranch(Branch):
         if not 0 < self.crop <= 1:
             raise ActrecError(f"crop is {self.crop}. Give a share of the clip, above 0 and up to 1.")
 
-    def extractor(self) -> Joints:
+    def extractor(self) -> Extractor:
         return self.joints
 
     def epochs(self, clips: int) -> int:

@@ -3,8 +3,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from actrec.console import say
 from actrec.errors import BadFile
 from actrec.export.graphs import write_pose
@@ -21,13 +19,14 @@ from actrec.training.pose_config import Recipe, load_recipe
 from actrec.training.pose_data import Examples
 from actrec.training.pose_fit import TOLERANCES, PoseFit, gather_examples, lacking, score
 from actrec.training.ranks import Ranks
+from actrec.training.recipe import write_config
 
 
 class _Folder(Run):
     @property
     def manifest_file(self) -> Path:
-        """Its recipe is what tells a pose network's folder from any other."""
-        return self.root / "recipe.yaml"
+        """What tells a pose network's folder from any other."""
+        return self.root / ".actrec-pose"
 
 
 def main(args: Namespace) -> int:
@@ -43,7 +42,8 @@ def main(args: Namespace) -> int:
             raise BadFile(folder.root, "it holds a finished pose network", "Give another --out, or delete it")
         ranks.require_shared([lock, cache_lock])
         examples = gather_examples(recipe, ranks)
-        write_bytes(folder.manifest_file, yaml.safe_dump(recipe.settings, sort_keys=False, allow_unicode=True).encode())
+        write_bytes(folder.manifest_file, b"")
+        write_config(folder.root / "recipe.yaml", recipe.settings)
         train = {name: each.train for name, each in examples.items() if len(each.train)}
         PoseFit(recipe, train, folder.root.absolute()).run(ranks)
         ranks.dismiss()
@@ -105,5 +105,5 @@ def _finish(folder: Path, net: PoseNet, examples: dict[str, Examples]) -> None:
         "learnt": [asdict(clip) for each in examples.values() for clip in each.learnt],
     }
     write_json(folder / CARD, card)
-    for checkpoint in folder.glob("*.ckpt"):
+    for checkpoint in folder.glob("[0-9a-f]" * 32 + ".ckpt"):
         checkpoint.unlink()

@@ -3,6 +3,8 @@
 import io
 import math
 import zlib
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import fields
 from functools import lru_cache
 from pathlib import Path
@@ -22,6 +24,10 @@ _UNREADABLE = (OSError, ValueError, EOFError, SyntaxError, TokenError, BadZipFil
 _HEADER, _CHECK = 128, 4  # bytes; NumPy pads the header of any array of up to five axes to this
 
 
+class DamagedEntry(ActrecError):
+    """An entry whose checksum failed. It has been removed."""
+
+
 def entry(kind: Kind, key: object, suffix: str) -> Path:
     name = digest(key)
     return cache_folder() / f"v{FORMAT}/{kind}/{name[:2]}/{name}{suffix}"
@@ -37,9 +43,15 @@ def load_features(path: Path | str) -> np.ndarray:
     content = memoryview(Path(path).read_bytes())
     if _checksum(content[:-_CHECK]) != content[-_CHECK:]:
         Path(path).unlink(missing_ok=True)
-        raise ActrecError(f"The cache entry {path} was damaged, and is now removed. Run the same command again.")
+        raise DamagedEntry(f"The cache entry {path} was damaged, and is now removed. Run the same command again.")
     shape, kind = _described(bytes(content[:_HEADER]))
     return np.frombuffer(content[_HEADER:-_CHECK], kind).reshape(shape).copy()
+
+
+def remove_damaged(paths: Iterable[str]) -> None:
+    for path in paths:
+        with suppress(DamagedEntry, FileNotFoundError):
+            load_features(path)
 
 
 def features_shape(path: Path, frame: tuple[int, ...] = ()) -> tuple[int, ...] | None:

@@ -17,6 +17,7 @@ from actrec.storage import cache_folder, writing_in
 
 # $ACTREC_CACHE may name a folder that holds other things too, so only these are ever counted or deleted.
 _KINDS = get_args(Kind)
+SAMPLE = 8  # clips whose entries tell how much space the others will take
 _MARGIN = 1.1
 
 

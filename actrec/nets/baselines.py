@@ -23,17 +23,14 @@ class CubeRegression(CubeNet):
 
 @dataclass(kw_only=True, eq=False)
 class AveragePooled(CubeLSTM):
-    """Equation 9 with equal weights."""
+    """Equation 9 with equal weights, and all else as in `AttentionLSTM`."""
 
     def pool(self, cubes: Tensor, present: Tensor) -> Tensor:
         """(..., slices, D) to (..., D)."""
         return cubes.sum(-2) / present.sum(-1, keepdim=True).clamp(min=1)
 
-    def inputs(self, cubes: Tensor) -> Tensor:
-        return self.pool(*self.read(cubes))
-
     def step_logits(self, cubes: Tensor) -> Tensor:
-        pooled = self.inputs(cubes)
+        pooled = self.pool(*self.read(cubes))
         state = self.first_state(pooled.mean(1))
         return self.head(torch.stack([self.step(vector, state) for vector in pooled.unbind(1)], 1))
 
@@ -44,3 +41,7 @@ class MaxPooled(AveragePooled):
 
     def pool(self, cubes: Tensor, present: Tensor) -> Tensor:
         return cubes.masked_fill(~present[..., None], -torch.inf).amax(-2).nan_to_num(neginf=0)
+
+    def inputs(self, cubes: Tensor) -> Tensor:
+        """Maxima lie far above the slices' mean, so they are standardised by their own."""
+        return self.pool(*self.read(cubes))

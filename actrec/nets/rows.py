@@ -96,7 +96,7 @@ class Rows:
                 folder.mkdir(parents=True, exist_ok=True)
                 self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
-            self._file.writelines(part.half().cpu().contiguous().numpy() for part in self._held)
+            self._file.writelines(part.half().cpu().contiguous().numpy().data for part in self._held)
             self._file.flush()
         self._held = []
 

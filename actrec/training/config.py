@@ -136,10 +136,15 @@ def _general(name: str, args: list[str]) -> tuple[ActionData, dict[str, Any]]:
     data, settings = parser.instantiate(parsed).data, yaml.safe_load(parser.dump(parsed, skip_unset=False))
     if data is None:
         raise ActrecError(f"{name} names no dataset. Start it with `extends: folder`.")
-    for setting in _PATHS:  # so that the saved config runs from any folder
-        if (path := getattr(data, setting, None)) and (path.exists() or setting == "root"):
-            settings["data"]["init_args"][setting] = str(path.absolute())
+    pin_paths(data, settings["data"]["init_args"])
     return data, settings
+
+
+def pin_paths(data: object, settings: dict[str, Any]) -> None:
+    """Make the data's paths absolute, so that saved settings run from any folder."""
+    for setting in _PATHS:
+        if (path := getattr(data, setting, None)) and (path.expanduser().exists() or setting == "root"):
+            settings[setting] = str(path.expanduser().absolute())
 
 
 def _check(name: str, branches: dict[str, Stage], fusions: dict[str, Stage]) -> None:

@@ -17,7 +17,7 @@ from actrec.records import Listing
 from actrec.training.clips import Clips, Passes
 
 
-class _LateLoader(DataLoader):
+class LateLoader(DataLoader):
     """Starts at its first batch. On resuming, Lightning makes the iterator before it gives the sampler its epoch."""
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
@@ -84,7 +84,7 @@ class ActionData(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader:
         draws = max(len(self.train), self.epoch_clips)
-        return _LateLoader(
+        return LateLoader(
             self.train,
             self.batch_size,
             sampler=Passes(len(self.train), draws, torch.initial_seed()),

@@ -4,17 +4,16 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
-import yaml
 
 from actrec.console import progress, say
 from actrec.errors import ActrecError
 from actrec.features.base import Extractor
-from actrec.features.cache import load_features
+from actrec.features.cache import DamagedEntry, load_features, remove_damaged
 from actrec.features.cubes import Cubes
 from actrec.features.extract import JointSource
 from actrec.runs import FORMAT, Run
 from actrec.specs import to_spec
-from actrec.storage import write_bytes, write_json
+from actrec.storage import write_json
 from actrec.training.config import Experiment
 from actrec.training.corpus import Corpus, gather
 from actrec.training.duplicates import exact_copies
@@ -27,6 +26,7 @@ from actrec.training.joint_source import choose_joints, note_learnt_poses, unusa
 from actrec.training.output import prepare_output
 from actrec.training.plan import plan_fits
 from actrec.training.ranks import Ranks
+from actrec.training.recipe import write_config
 from actrec.training.schedule import run_fits, start_workers
 from actrec.training.splits import Splits, make_splits, require_two_classes
 
@@ -84,7 +84,7 @@ def prepare(experiment: Experiment, run: Run, ranks: Ranks) -> Prepared:
     if source.estimator:
         source.estimator.store(run.root)
     write_json(run.clips_file, _clips(corpus, splits) | {"inherited": tune.inherited() if tune else []})
-    write_bytes(run.config_file, yaml.safe_dump(experiment.settings, sort_keys=False, allow_unicode=True).encode())
+    write_config(run.config_file, experiment.settings)
     return Prepared(experiment, run, splits, fits, pending)
 
 
@@ -92,7 +92,12 @@ def train(prepared: Prepared, ranks: Ranks) -> None:
     run, experiment = prepared.run, prepared.experiment
     with progress() as bar:
         ended = run_fits(prepared.fits, prepared.pending, ranks, experiment.workers)
-        list(bar.track(ended, len(prepared.pending), description="Training"))
+        try:
+            list(bar.track(ended, len(prepared.pending), description="Training"))
+        except DamagedEntry:  # there may be more, and one more attempt should be enough
+            sets = [clips for fit in prepared.pending for clips in (fit.data.train, fit.data.val, fit.test) if clips]
+            remove_damaged({path for clips in sets for path in [*clips.paths, *(clips.supervision or ())] if path})
+            raise
     collect_validation(run, prepared.fits)
     for fold in range(len(prepared.splits.folds)):
         for name in run.manifest["fusions"]:

@@ -12,7 +12,7 @@ from actrec.console import say
 from actrec.errors import BadFile
 from actrec.features.base import Extractor
 from actrec.features.cache import entry, features_shape, load_skeleton, save_features, save_skeleton
-from actrec.features.cache_space import require_space
+from actrec.features.cache_space import SAMPLE, require_space
 from actrec.features.encoder import TorchEncode
 from actrec.features.extract import Clip, JointSource
 from actrec.features.survey import parsed_skeleton
@@ -22,9 +22,9 @@ from actrec.specs import to_spec
 from actrec.storage import digest
 from actrec.training.corpus import Corpus, each_clip
 from actrec.training.ranks import Ranks
+from actrec.training.sources import extractor_code
 
 Pending = dict[Recording, list[Extractor]]
-_SAMPLE = 8  # clips whose entries tell how much space the others will take
 
 
 @dataclass
@@ -55,8 +55,8 @@ def extract_all(
 
     pending = missing(corpus.recordings)
     say(f"Features: {len(corpus.recordings) - len(pending)} clips are cached, {len(pending)} to extract.")
-    if len(pending) > _SAMPLE:
-        sample = dict(list(pending.items())[:: -(-len(pending) // _SAMPLE)])
+    if len(pending) > SAMPLE:
+        sample = dict(list(pending.items())[:: -(-len(pending) // SAMPLE)])
         entries.fill(sample, ranks.device, "Sampling")
         sizes = [entries.size(*each) for each in sample.items() if each[0].id not in corpus.problems]
         pending = missing(list(pending))
@@ -92,7 +92,9 @@ class _Entries:
 
     def __init__(self, corpus: Corpus, extractors: list[Extractor], source: JointSource) -> None:
         self.corpus, self.source = corpus, source
-        self.recipes = {each: digest(to_spec(each), each.fingerprint()) for each in extractors}
+        self.recipes = {
+            each: digest(to_spec(each), each.fingerprint(), *extractor_code(type(each))) for each in extractors
+        }
         self.use_joints = {each for each in extractors if each.uses_joints}
         self.estimating = _estimating(source) if self.use_joints else None
 

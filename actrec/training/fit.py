@@ -4,6 +4,7 @@ import copy
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -68,8 +69,9 @@ def run_fit(fit: Fit, threads: int) -> None:
 
 def _train(fit: Fit) -> None:
     started, cpu_started = time.perf_counter(), time.process_time()
-    alone = {} if fit.stage.module().takes_steps else {"devices": 1, "num_nodes": 1, "strategy": "auto"}
-    engine = Engine(fit.stage, fit.checkpoint, fit.seed, f"{fit.branch}, fold {fit.fold}, {fit.title}", **alone)
+    engine = Engine(
+        fit.stage, fit.checkpoint, fit.seed, f"{fit.branch}, fold {fit.fold}, {fit.title}", **_devices(fit.stage)
+    )
     branch, trainer = engine.module, engine.trainer
     trainer.callbacks.append(Throughput())  # type: ignore[attr-defined]
     branch.build(fit.task)
@@ -89,6 +91,15 @@ def _train(fit: Fit) -> None:
     receipt = {"key": fit.key, "files": _digests(fit.folder), "train_clips": len(fit.data.train)}
     write_json(fit.folder / RECEIPT, receipt | seconds)
     fit.checkpoint.unlink(missing_ok=True)
+
+
+def _devices(stage: Stage) -> dict[str, Any]:
+    """A branch that takes no steps runs on the first of its devices alone."""
+    branch, trainer = stage.build(logger=False)
+    if branch.takes_steps:
+        return {}
+    on_cpu = trainer.strategy.root_device.type == "cpu"
+    return {"devices": 1 if on_cpu else trainer.device_ids[:1], "num_nodes": 1, "strategy": "auto"}
 
 
 @torch.inference_mode()

@@ -1,28 +1,22 @@
 """The fits that an experiment consists of."""
 
-import inspect
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
-
-import torch
 
 from actrec.branches.base import Task
 from actrec.layouts import Layout
 from actrec.records import Fold
 from actrec.runs import Run
-from actrec.storage import digest, file_digest
+from actrec.storage import digest
 from actrec.training.clips import Clips
 from actrec.training.config import Experiment
 from actrec.training.extraction import Features
 from actrec.training.fine_tune import FineTune
 from actrec.training.fit import Fit
+from actrec.training.sources import training_code
 from actrec.training.splits import Splits
 from actrec.training.stage import Stage
-
-_AFTER_TRAINING = ("commands", "export", "inference", "reporting")
 
 
 def plan_fits(
@@ -77,10 +71,7 @@ def _contents(clips: Clips) -> str:
 
 
 @cache
-def _sources(stage: Stage) -> str:
-    """The code that a fit runs and any weights that it starts from, so that it is trained again if they change."""
+def _sources(stage: Stage) -> list[str | None]:
+    """The code that a fit runs, and any weights that it starts from."""
     branch = stage.module()
-    tops = [Path(inspect.getfile(sys.modules[name])) for name in ("actrec", type(branch).__module__.partition(".")[0])]
-    files = {file for top in tops for file in (top.parent.rglob("*.py") if top.stem == "__init__" else [top])}
-    files -= {file for later in _AFTER_TRAINING for file in (tops[0].parent / later).rglob("*.py")}
-    return digest(torch.__version__, sorted(map(file_digest, files)), getattr(branch, "start_digest", None))
+    return [training_code(type(branch)), branch.start_digest]

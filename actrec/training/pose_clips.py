@@ -1,6 +1,7 @@
 """Any dataset of clips as pictures with joints: those of its skeleton files, or the estimator's."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,14 @@ from PIL import Image
 
 from actrec.errors import ActrecError, BadFile
 from actrec.features.cache import entry
+from actrec.features.cache_space import SAMPLE, require_space, sizes
 from actrec.features.encoder import TorchEncode
 from actrec.features.extract import MAX_SIDE, Clip, JointSource, spread_times
 from actrec.features.joints import Joints
 from actrec.features.pose_targets import CHANNELS, make_targets
 from actrec.features.threads import library_threads
 from actrec.pose.blazepose import BlazePose
+from actrec.readers.frame_folder import read_image
 from actrec.readers.pixels import shrink
 from actrec.records import Recording
 from actrec.storage import atomic
@@ -44,8 +47,12 @@ def clip_examples(data: ActionData, frames: int, fold: int, ranks: Ranks) -> Exa
     if source.estimator:
         extract_all(corpus, [Joints()], source, ranks)  # which leaves its estimates in the cache
     filmed = [each for each in corpus.recordings if each.video and (source.estimator or each.skeleton)]
+    cut = partial(_frames, corpus=corpus, source=source, count=frames)
     with library_threads(1):
-        found = dict(each_clip("Cutting frames", lambda each: _frames(each, corpus, source, frames), filmed))
+        before = sizes()["pictures"]
+        found = dict(each_clip("Sampling", cut, filmed[:: -(-len(filmed) // SAMPLE) or 1]))
+        require_space((sizes()["pictures"] - before) * (len(filmed) / max(len(found), 1) - 1))
+        found |= dict(each_clip("Cutting frames", cut, [each for each in filmed if each not in found]))
     corpus.set_aside({each.id: result for each, result in found.items() if isinstance(result, BadFile)})
     corpus.require_readable(data.skip_unreadable)
     usable = {each.id: result for each, result in found.items() if not isinstance(result, BadFile) and result[0]}
@@ -94,7 +101,15 @@ def _frames(recording: Recording, corpus: Corpus, source: JointSource, count: in
 
 
 def _save_missing(clip: Clip, paths: dict[int, Path]) -> None:
-    if missing := [index for index, path in paths.items() if not path.exists()]:
+    if missing := [index for index, path in paths.items() if not _is_whole(path)]:
         for index, rgb in zip(missing, clip.video.read(missing, MAX_SIDE), strict=True):
             with atomic(paths[index]) as scratch:
                 Image.fromarray(rgb).save(scratch, quality=_QUALITY, subsampling=0)
+
+
+def _is_whole(picture: Path) -> bool:
+    try:
+        read_image(picture)
+    except (BadFile, OSError):
+        return False
+    return True

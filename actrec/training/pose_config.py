@@ -10,8 +10,8 @@ from jsonargparse import ArgumentError
 from pytorch_lightning.cli import LightningArgumentParser
 
 from actrec.branches.pose_estimator import PoseEstimator
-from actrec.errors import ActrecError, BadFile
-from actrec.training.config import argument, as_config, pairs
+from actrec.errors import ActrecError
+from actrec.training.config import argument, as_config, pairs, pin_paths
 from actrec.training.data import ActionData
 from actrec.training.pose_data import PoseData
 from actrec.training.recipe import read_config
@@ -46,12 +46,6 @@ class Recipe:
 def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
     config = read_config(name, "experiments.pose")
     sections = config.pop("sources", None) or {}
-    if not isinstance(sections, dict):
-        raise BadFile(name, "`sources` does not hold named sources", "Write each as `name: {data: ...}` below it")
-    for part in [config.get("model"), *(each.get("data") for each in sections.values() if isinstance(each, dict))]:
-        if isinstance(part, dict):  # as in an experiment, `init_args` may be left out
-            loose = {key: part.pop(key) for key in list(part) if key not in ("class_path", "init_args")}
-            part["init_args"] = (part.get("init_args") or {}) | loose
     own = {key: [as_config(section)] for key, section in sections.items() if section is not None}
     staged = [as_config({"model": "actrec.PoseEstimator"})]
     staged += [as_config({key: value}) for key in ("model", "trainer") if (value := config.pop(key, None))]
@@ -99,6 +93,6 @@ def _parse(where: str, defaults: dict[str, Any], args: list[str]) -> tuple[dict[
         if not (least := int(key in _AT_LEAST_ONE)) <= parsed[key] < 2**32:
             raise ActrecError(f"{where}: {key} is {parsed[key]}. Give a number from {least} to {2**32 - 1}.")
     settings, built = yaml.safe_load(parser.dump(parsed, skip_unset=False)), parser.instantiate(parsed)
-    if defaults is _SOURCE and built.data.root:  # so that the saved recipe runs from any folder
-        settings["data"]["init_args"]["root"] = str(built.data.root.expanduser().absolute())
+    if defaults is _SOURCE:
+        pin_paths(built.data, settings["data"]["init_args"])
     return {key: built[key] for key in settings}, settings

@@ -1,12 +1,12 @@
 """Pictures with joints, for `actrec pose`, and batches that mix several sources of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, Sampler
 
 from actrec.branches.pose_estimator import PoseBatch
 from actrec.features.pose_targets import KNOWN, SOLID, as_fractions, matching, person_square, random_square
@@ -71,13 +71,13 @@ def _view(pictures: Pictures, row: int, size: int, random: np.random.Generator |
 
 @dataclass(eq=False)
 class Mixture(Dataset):
-    """`draws` random views. The sources take turns, so that every batch holds them in the set proportions."""
+    """`draws` random views, each decided by its number. The sources take turns, so that every batch holds them in the set proportions."""
 
     sources: Sequence[Pictures]
     shares: Sequence[float]
     size: int
     draws: int
-    devices: int = 1  # they are dealt the indices in turn, and each must see every source
+    seed: int
 
     def __post_init__(self) -> None:
         shares = np.array(self.shares) / sum(self.shares)
@@ -88,9 +88,25 @@ class Mixture(Dataset):
         return self.draws
 
     def __getitem__(self, index: int) -> PoseBatch:
-        random = np.random.default_rng([int(torch.randint(2**62, ())), index])  # devices share a seed, not indices
-        pictures = self.sources[self.turns[index // self.devices]]
+        random, pictures = np.random.default_rng([self.seed, index]), self.sources[self.turns[index % self.draws]]
         return _view(pictures, int(random.integers(len(pictures))), self.size, random)
+
+
+class FreshDraws(Sampler[int]):
+    """Numbers a `Mixture`'s draws in order, and anew for each epoch and rank."""
+
+    def __init__(self, draws: int, rank: int, ranks: int) -> None:
+        self.draws, self.rank, self.ranks, self.epoch = draws, rank, ranks, 0
+
+    def __len__(self) -> int:
+        return self.draws
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[int]:
+        first = (self.epoch * self.ranks + self.rank) * self.draws
+        return iter(range(first, first + self.draws))
 
 
 @dataclass(eq=False)

@@ -21,12 +21,14 @@ from actrec.nets.pose_net import PoseNet
 from actrec.pose.squares import ROOM
 from actrec.runs import WEIGHTS
 from actrec.storage import digest, write_bytes
+from actrec.training.data import LateLoader
 from actrec.training.engine import Engine
 from actrec.training.pose_clips import clip_examples
 from actrec.training.pose_config import Recipe
-from actrec.training.pose_data import Centred, Examples, Mixture, Pictures, PoseData
+from actrec.training.pose_data import Centred, Examples, FreshDraws, Mixture, Pictures, PoseData
 from actrec.training.ranks import Ranks
 from actrec.training.resume import drop_if_damaged
+from actrec.training.sources import training_code
 
 TOLERANCES = (0.05, 0.2)  # of PCK, in longer sides of the true joints' bounds
 _EPOCHS = 20
@@ -91,17 +93,25 @@ class PoseFit:
     @property
     def checkpoint(self) -> Path:
         sources = [(each.paths, hashlib.sha256(each.targets.tobytes()).hexdigest()) for each in self.train.values()]
-        return self.folder / f"{digest(self.recipe.settings, sources)}.ckpt"
+        return self.folder / f"{digest(self.recipe.settings, sources, training_code(PoseEstimator))}.ckpt"
 
     def __call__(self, device: torch.device) -> None:
         recipe, sources = self.recipe, list(self.train.values())
-        engine = Engine(recipe.stage, self.checkpoint, recipe.seed_everything, recipe.name)
+        engine = Engine(
+            recipe.stage, self.checkpoint, recipe.seed_everything, recipe.name, use_distributed_sampler=False
+        )
         module, trainer = engine.module, engine.trainer
         module.build(sources[0].layout)
         shares = [recipe.sources[name].share for name in self.train]
-        draws = -(-recipe.epoch_pictures // (whole := recipe.batch_size * trainer.world_size)) * whole
-        mixture = Mixture(sources, shares, module.size, draws, trainer.world_size)
-        engine.fit(DataLoader(mixture, recipe.batch_size, num_workers=recipe.num_workers), _EPOCHS, "--model.lr")
+        draws = -(-recipe.epoch_pictures // (recipe.batch_size * trainer.world_size)) * recipe.batch_size
+        loader = LateLoader(
+            Mixture(sources, shares, module.size, draws, recipe.seed_everything),
+            recipe.batch_size,
+            sampler=FreshDraws(draws, trainer.global_rank, trainer.world_size),
+            num_workers=recipe.num_workers,
+            generator=torch.Generator(),  # starting workers must not move the global one
+        )
+        engine.fit(loader, _EPOCHS, "--model.lr")
         if trainer.is_global_zero:
             weights = {name: value.cpu().contiguous() for name, value in module.net.state_dict().items()}
             write_bytes(self.folder / WEIGHTS, save(weights))

@@ -19,9 +19,11 @@ from pytorch_lightning import Trainer
 
 from actrec.console import messages
 from actrec.errors import ActrecError
+from actrec.training.orphans import end_with
 from actrec.training.stage import Stage
 
 Task = Callable[[torch.device], object]
+_STARTER = "ACTREC_STARTED_BY"  # the process that started this rank, unless a launcher did
 _PATIENCE = timedelta(days=7)  # one rank may wait while another extracts or scores; one that dies ends the wait
 
 
@@ -40,6 +42,9 @@ class Ranks:
         devices = widest.num_devices if kind == "cpu" else widest.device_ids
         strategy = DDPStrategy(timeout=_PATIENCE)
         fabric = Fabric(accelerator=kind, devices=devices, num_nodes=widest.num_nodes, strategy=strategy)
+        if not strategy.cluster_environment.creates_processes_externally:  # type: ignore[union-attr]
+            os.environ[_STARTER] = str(os.getpid())
+        end_with(int(os.environ.get(_STARTER, os.getpid())))
         try:
             fabric.launch()
         except (ValueError, RuntimeError) as error:

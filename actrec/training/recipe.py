@@ -12,8 +12,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from actrec.errors import BadFile
+from actrec.storage import write_bytes
 
 KINDS = ("branches", "fusions")
+_SECTIONS = (*KINDS, "sources")  # the last is a pose recipe's
 
 
 def built_in(package: str = "experiments") -> dict[str, Traversable]:
@@ -26,6 +28,10 @@ def read_config(name: str, package: str = "experiments") -> dict[str, Any]:
         return OmegaConf.to_container(_merged(name, Path(), package), resolve=True)  # type: ignore[return-value]
     except (yaml.YAMLError, OmegaConfBaseException, RecursionError, TypeError) as error:
         raise BadFile(name, " ".join(str(error).split()), "Correct the YAML") from error
+
+
+def write_config(path: Path, settings: dict[str, Any]) -> None:
+    write_bytes(path, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
 
 
 def _merged(name: str, folder: Path, package: str) -> DictConfig:
@@ -44,7 +50,7 @@ def _merged(name: str, folder: Path, package: str) -> DictConfig:
     extends = content.pop("extends", None)
     parent = _merged(str(extends), path.parent, package) if extends else OmegaConf.create()
     _check(name, content, parent)
-    for part in _parts(content):
+    for part in _parts(content, shares_model=package == "experiments"):
         if loose := {key: part.pop(key) for key in list(part) if key not in ("class_path", "init_args")}:
             part["init_args"] = loose | (part.get("init_args") or {})
     for stage, (setting, value) in product(parent.get("branches") or (), (content.get("model") or {}).items()):
@@ -57,10 +63,10 @@ def _merged(name: str, folder: Path, package: str) -> DictConfig:
 
 
 def _check(name: str, content: dict[str, Any], parent: DictConfig) -> None:
-    for key in ("trainer", "model", *KINDS):
+    for key in ("trainer", "model", *_SECTIONS):
         if not isinstance(content.get(key) or {}, dict):
             raise BadFile(name, f"`{key}` does not hold named settings", "Write them as `name: value` below it")
-    for kind in KINDS:
+    for kind in _SECTIONS:
         for stage, section in (content.get(kind) or {}).items():
             if section is None and stage not in (parent.get(kind) or {}):
                 raise BadFile(name, f"it leaves out {stage}, which it does not inherit", "Check the spelling")
@@ -68,8 +74,11 @@ def _check(name: str, content: dict[str, Any], parent: DictConfig) -> None:
                 raise BadFile(name, f"`{stage}` is {section!r}", "Give its settings, or null to leave it out")
 
 
-def _parts(content: dict[str, Any]) -> list[dict[str, Any]]:
-    """The data module and each stage's model. Their settings may be written without `init_args`."""
-    stages = [content.get("fusion"), *(each for kind in KINDS for each in (content.get(kind) or {}).values())]
-    parts = [content.get("data"), *(stage.get("model") for stage in stages if isinstance(stage, dict))]
+def _parts(content: dict[str, Any], shares_model: bool) -> list[dict[str, Any]]:
+    """The data modules and the models, whose settings may be written without `init_args`."""
+    sections = (each for kind in KINDS for each in (content.get(kind) or {}).values())
+    holders = [each for each in (content.get("fusion"), *sections) if isinstance(each, dict)]
+    parts = [content.get("data"), None if shares_model else content.get("model")]
+    parts += [each.get("model") for each in holders]
+    parts += [each.get("data") for each in (content.get("sources") or {}).values() if each]
     return [part for part in parts if isinstance(part, dict)]

@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from functools import partial
@@ -12,6 +11,7 @@ from joblib import Parallel, cpu_count, delayed
 
 from actrec.errors import ActrecError
 from actrec.training.fit import Fit, run_fit
+from actrec.training.orphans import end_with
 from actrec.training.ranks import Ranks
 
 _MOST_WORKERS = 8  # each holds its own torch and features, about 1 GB
@@ -39,7 +39,7 @@ def run_fits(fits: Sequence[Fit], pending: Sequence[Fit], ranks: Ranks, workers:
 def start_workers(clips: int, ranks: Ranks, workers: int | None) -> None:
     """A worker takes seconds to import torch. With many clips, they can pass while the fits are being planned."""
     if clips >= _LARGE and ranks.count == 1 and (count := _workers(clips, ranks, workers)) > 1:
-        threading.Thread(target=Parallel(count), args=[[delayed(_watch)(os.getpid())] * count], daemon=True).start()
+        threading.Thread(target=Parallel(count), args=[[delayed(end_with)(os.getpid())] * count], daemon=True).start()
 
 
 def _workers(clips: int, ranks: Ranks, given: int | None) -> int:
@@ -52,17 +52,5 @@ def _on_rank(fit: Fit, _: torch.device) -> None:
 
 
 def _in_worker(fit: Fit, threads: int, driver: int) -> None:
-    _watch(driver)
+    end_with(driver)
     run_fit(fit, threads)
-
-
-def _watch(driver: int) -> None:
-    if os.getpid() != driver and not any(thread.name == "orphan" for thread in threading.enumerate()):
-        threading.Thread(target=_end_with_parent, args=[driver], name="orphan", daemon=True).start()
-
-
-def _end_with_parent(parent: int) -> None:
-    """After `kill -9` a worker would train on, and write into the folder of the next attempt."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)

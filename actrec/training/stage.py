@@ -12,6 +12,7 @@ from pytorch_lightning.cli import ArgsType, LightningArgumentParser, LightningCL
 
 from actrec.errors import ActrecError
 
+_PRECISIONS = ("32", "32-true", "bf16", "bf16-mixed", "16", "16-mixed")
 _NOISE = ("Does not validate", "Subtypes:", "Errors:", "NoneType", "Given value type", "NestedArg")
 
 
@@ -40,6 +41,8 @@ class Stage:
     def build(self, **trainer_settings: Any) -> tuple[Any, Trainer]:
         """A fresh module and trainer."""
         cli = _parse(self)
+        if (precision := self.settings["trainer"]["precision"]) is not None and str(precision) not in _PRECISIONS:
+            raise ActrecError(f"{self.key}: precision is {precision}. Use 32-true, bf16-mixed or 16-mixed.")
         try:
             cli.config_init = cli.parser.instantiate(cli.config)
             return cli.config_init.model, cli.instantiate_trainer(**trainer_settings)
