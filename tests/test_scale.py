@@ -64,7 +64,7 @@ def test_an_epochs_order_depends_on_the_seed_and_the_epoch_alone():
     assert sorted(order(0, 2)[:20]) == sorted([*range(10)] * 2)
 
 
-@pytest.mark.parametrize(("workers", "precision"), [(0, "32-true"), (1, "32-true")])
+@pytest.mark.parametrize(("workers", "precision"), [(0, "32-true"), (1, "bf16-mixed")])
 def test_a_resumed_fit_ends_as_an_unbroken_one(clips, tmp_path, workers, precision):
     whole = fit(clips, tmp_path / "whole", workers, precision=precision)
     resumed = fit(clips, tmp_path / "resumed", workers, tmp_path / "whole/epoch=0.ckpt", precision=precision)
