@@ -26,6 +26,7 @@ OUTPUTS = ["maps", "points", "locations", "confidence"]
 
 _LOOKS = 3  # at one person in one frame, each from the square that the last one gave
 _LEAST_JOINTS = 1 / 3  # the share of the joints that must be in sight
+_WIDER = 1.25  # a network squeezes a body into too small a square, which would then never grow again
 _LEAST_SIDE = 16  # pixels
 
 
@@ -176,7 +177,10 @@ def _square_of(skeleton: Skeleton) -> Square | None:
     """Where to look for this person next. None if nobody is there."""
     assert skeleton.image is not None
     seen = skeleton.confidence > 0
-    return Square.holding(skeleton.image[seen], _LEAST_SIDE) if seen.mean() >= _LEAST_JOINTS else None
+    if seen.mean() < _LEAST_JOINTS:
+        return None
+    square = Square.holding(skeleton.image[seen], _LEAST_SIDE)
+    return replace(square, side=_WIDER * square.side)
 
 
 @lru_cache(maxsize=2)
