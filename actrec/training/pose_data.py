@@ -71,7 +71,7 @@ def _view(pictures: Pictures, row: int, size: int, random: np.random.Generator |
 
 @dataclass(eq=False)
 class Mixture(Dataset):
-    """`draws` random views, each decided by its number. The sources take turns, so that every batch holds them in the set proportions."""
+    """Random views, each decided by its number. The sources take turns, so every batch holds the set shares."""
 
     sources: Sequence[Pictures]
     shares: Sequence[float]
