@@ -84,7 +84,7 @@ def _pose_entry(recording: Recording, corpus: Corpus, source: JointSource) -> Pa
 
 
 def _estimating(source: JointSource) -> str | None:
-    return source.estimator and digest(to_spec(source.estimator), source.estimator.fingerprint())
+    return digest(to_spec(source.estimator), source.estimator.fingerprint()) if source.estimator else None
 
 
 class _Entries:

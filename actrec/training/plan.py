@@ -74,4 +74,4 @@ def _contents(clips: Clips) -> str:
 def _sources(stage: Stage) -> list[str | None]:
     """The code that a fit runs, and any weights that it starts from."""
     branch = stage.module()
-    return [training_code(type(branch)), branch.start_digest]
+    return [training_code(type(branch).__module__), branch.start_digest]

@@ -93,7 +93,7 @@ class PoseFit:
     @property
     def checkpoint(self) -> Path:
         sources = [(each.paths, hashlib.sha256(each.targets.tobytes()).hexdigest()) for each in self.train.values()]
-        return self.folder / f"{digest(self.recipe.settings, sources, training_code(PoseEstimator))}.ckpt"
+        return self.folder / f"{digest(self.recipe.settings, sources, training_code(PoseEstimator.__module__))}.ckpt"
 
     def __call__(self, device: torch.device) -> None:
         recipe, sources = self.recipe, list(self.train.values())

@@ -22,7 +22,8 @@ def run_fits(fits: Sequence[Fit], pending: Sequence[Fit], ranks: Ranks, workers:
     """Yield as each pending fit ends. Small networks use one core far better than several."""
     for fit in pending:
         if fit.stage.is_distributed:
-            yield ranks.run([partial(_on_rank, fit)] * ranks.count)
+            ranks.run([partial(_on_rank, fit)] * ranks.count)
+            yield
     ranks.dismiss()
 
     workers = min(_workers(max(len(fit.data.train) for fit in fits), ranks, workers), len(fits))

@@ -20,10 +20,10 @@ def extractor_code(kind: type) -> list[str]:
 
 
 @cache
-def training_code(kind: type) -> str:
+def training_code(module: str) -> str:
     """The part of actrec that a fit runs and, for a user's own module, its package or the loaded modules beside it."""
     files = {file for file in _HOME.rglob("*.py") if file.relative_to(_HOME).parts[0] not in _AFTER_TRAINING}
-    top = _file(kind.__module__.partition(".")[0]) or _file(kind.__module__)
+    top = _file(module.partition(".")[0]) or _file(module)
     if top and top.parent != _HOME:
         beside = {file for file in map(_file, list(sys.modules)) if file and file.parent == top.parent}
         files |= set(top.parent.rglob("*.py")) if top.stem == "__init__" else beside
