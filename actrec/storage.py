@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,9 @@ from actrec.errors import ActrecError
 _FULL = "Free some space, or choose another disk, and run the same command again"
 _LOCKED = "Choose a folder that you may write to"
 _REMEDIES = dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], _FULL) | {errno.EROFS: _LOCKED}
+
+# NumPy parses an array's header with `ast`, which Python 3.11 can fail to do in two threads at once.
+NUMPY_HEADERS = threading.Lock()
 
 Stamp = tuple[str, int, int, int, int]
 

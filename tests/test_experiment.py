@@ -136,7 +136,7 @@ def test_a_changed_file_and_a_damaged_entry_are_extracted_again(tmp_path, capsys
     monkeypatch.setenv("ACTREC_CACHE", str(tmp_path / "cache"))
     data = write_arrays(tmp_path / "data")
     experiment("folder", data, tmp_path / "run", *ARRAYS, *QUICK)
-    for entry in (tmp_path / "cache").rglob("*.*"):
+    for entry in (tmp_path / "cache").glob("v*/*/*/*"):
         entry.write_bytes(entry.read_bytes()[:150])
     experiment("folder", data, tmp_path / "run", *ARRAYS, *QUICK)
     assert "0 clips are cached, 12 to extract" in capsys.readouterr().err.split("The run is in")[1]

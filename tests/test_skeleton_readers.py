@@ -1,5 +1,8 @@
+import gc
 import json
+import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from actrec.errors import BadFile
-from actrec.layouts import BLAZEPOSE33, COCO17, KINECT20, KINECT25, OPENNI15, PENN13
+from actrec.layouts import BLAZEPOSE33, COCO17, KINECT20, KINECT25, LAYOUTS, OPENNI15, PENN13
 from actrec.readers.bodies import UNSURE, project
 from actrec.readers.skeleton import read_skeleton, skeleton_beside
 from tests import fake_datasets as fake
@@ -383,3 +386,27 @@ def test_the_kinect_camera_reproduces_real_image_rows(real_data):
     skeleton = read_skeleton(real_data("msr_daily") / "a01_s01_e01_skeleton.txt")
     assert skeleton.world.shape == (1, 129, 20, 3)
     close(project(skeleton.world), skeleton.image, 0.05)
+
+
+def test_arrays_are_read_in_many_threads_while_garbage_is_collected(tmp_path):
+    class Litter:
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            time.sleep(0)  # lets another thread run, in the middle of whatever set off the collection
+
+    def read(depth):
+        if depth:
+            return read(depth - 1)
+        Litter()
+        return read_skeleton(tmp_path / "clip.npy", LAYOUTS["coco17"]).image.shape
+
+    np.save(tmp_path / "clip.npy", np.full((4, 17, 2), 50.0))
+    before = gc.get_threshold()
+    gc.set_threshold(20)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert set(pool.map(read, [0, 3, 7] * 300)) == {(1, 4, 17, 2)}
+    finally:
+        gc.set_threshold(*before)

@@ -16,7 +16,7 @@ import numpy as np
 
 from actrec.errors import ActrecError
 from actrec.records import Skeleton
-from actrec.storage import atomic, cache_folder, digest, write_bytes
+from actrec.storage import NUMPY_HEADERS, atomic, cache_folder, digest, write_bytes
 
 Kind = Literal["features", "poses", "pictures", "skeletons", "facts", "surveys"]
 FORMAT = 1  # raise it when a reader or an extractor gives other numbers for the same input
@@ -76,7 +76,8 @@ def features_shape(path: Path, frame: tuple[int, ...] = ()) -> tuple[int, ...] |
 @lru_cache(maxsize=1024)  # parsing a header takes longer than reading the file, and few differ
 def _described(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
     np.lib.format.read_magic(file := io.BytesIO(header))
-    shape, _, kind = np.lib.format.read_array_header_1_0(file)
+    with NUMPY_HEADERS:
+        shape, _, kind = np.lib.format.read_array_header_1_0(file)
     return shape, kind
 
 
@@ -92,7 +93,7 @@ def save_skeleton(path: Path, skeleton: Skeleton) -> None:
 
 def load_skeleton(path: Path) -> Skeleton | None:
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as file, NUMPY_HEADERS:
             values: dict[str, Any] = dict(np.load(file))
     except _UNREADABLE:
         return None

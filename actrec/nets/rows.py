@@ -88,7 +88,7 @@ class Rows:
         return torch.cat([block[rows] for block, rows in self.beside(kept)]), *(other[kept] for other in others)
 
     def _rows_in(self, size: int) -> int:
-        return max(size // (4 * self._shape.numel()), 1)
+        return max(size // (4 * max(self._shape.numel(), 1)), 1)
 
     def _move_to_disk(self) -> None:
         with writing_in(folder := cache_folder()):

@@ -19,6 +19,7 @@ from actrec.readers.bodies import (
     placed,
 )
 from actrec.records import Skeleton
+from actrec.storage import NUMPY_HEADERS
 
 TOP_SCORE = 1.2  # the peaks of heat maps can pass 1
 PIXELS = 20  # x or y past this is not in metres
@@ -37,7 +38,7 @@ def read_npy(path: Path, layout: Layout | None) -> Skeleton:
 
     The channels are x, y; x, y, score; x, y, z; or x, y, z, score.
     """
-    with parsing("NumPy array of numbers"):
+    with parsing("NumPy array of numbers"), NUMPY_HEADERS:
         stored = np.lib.format.open_memmap(path, mode="r")  # mapped, so a header cannot claim memory
     values = _people_first(stored, "it", 3)
     joints, channels = values.shape[2:]
@@ -61,7 +62,7 @@ def read_npz(path: Path) -> Skeleton:
     with parsing("archive of plain NumPy arrays"), zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
     count(unpacked, "bytes when unpacked", MAX_BYTES)
-    with parsing("archive of plain NumPy arrays"), np.load(path, allow_pickle=False) as file:
+    with parsing("archive of plain NumPy arrays"), NUMPY_HEADERS, np.load(path, allow_pickle=False) as file:
         arrays = {name: file[name] for name in ("joints", "world", "image", "confidence") if name in file}
     names = arrays.pop("joints", np.zeros(0))
     if names.dtype.kind not in "US" or names.ndim != 1 or not arrays.keys() & {"world", "image"}:
