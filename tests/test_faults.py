@@ -84,6 +84,7 @@ def test_a_run_that_is_stopped_again_and_again_ends_as_an_unbroken_one(data, tmp
     assert not any(run.glob("folds/*/*/fit.json"))  # no worker trained on
     done = actrec_process(*args)
     assert "go on from their last checkpoint" in done.stderr
+    assert "GPU available" not in done.stderr  # Lightning's chatter, from a worker
     assert actrec(*args, "--out", tmp_path / "unbroken") == 0
     np.testing.assert_array_equal(logits(run), logits(tmp_path / "unbroken"))
     resumed, unbroken = (read_curves(Run(each), "pose")["train/loss"] for each in (run, tmp_path / "unbroken"))

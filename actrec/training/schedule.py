@@ -10,6 +10,7 @@ import torch
 from joblib import Parallel, cpu_count, delayed
 
 from actrec.errors import ActrecError
+from actrec.training.engine import quieten_lightning
 from actrec.training.fit import Fit, run_fit
 from actrec.training.orphans import end_with
 from actrec.training.ranks import Ranks
@@ -40,7 +41,7 @@ def run_fits(fits: Sequence[Fit], pending: Sequence[Fit], ranks: Ranks, workers:
 def start_workers(clips: int, ranks: Ranks, workers: int | None) -> None:
     """A worker takes seconds to import torch. With many clips, they can pass while the fits are being planned."""
     if clips >= _LARGE and ranks.count == 1 and (count := _workers(clips, ranks, workers)) > 1:
-        threading.Thread(target=Parallel(count), args=[[delayed(end_with)(os.getpid())] * count], daemon=True).start()
+        threading.Thread(target=Parallel(count), args=[[delayed(_get_ready)(os.getpid())] * count], daemon=True).start()
 
 
 def _workers(clips: int, ranks: Ranks, given: int | None) -> int:
@@ -53,5 +54,11 @@ def _on_rank(fit: Fit, _: torch.device) -> None:
 
 
 def _in_worker(fit: Fit, threads: int, driver: int) -> None:
-    end_with(driver)
+    _get_ready(driver)
     run_fit(fit, threads)
+
+
+def _get_ready(driver: int) -> None:
+    """To call this, a worker must import this module, and so all that a fit needs."""
+    end_with(driver)
+    quieten_lightning()
