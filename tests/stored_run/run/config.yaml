@@ -743,11 +743,11 @@ branches:
         label_smoothing: 0.1
         pose_from: null
         joints: null
-        backbone: test_vit
+        backbone: test_resnet
         pretrained: false
         size: 48
         stride: 4
-        deepest: 16
+        deepest: 8
         pose_width: 8
         pose_blocks: 2
         frame_size: 48
