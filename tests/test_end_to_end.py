@@ -13,6 +13,7 @@ from actrec.pose.squares import ROOM
 from actrec.training.clips import Clips
 from actrec.training.corpus import gather
 from actrec.training.extraction import extract_all
+from actrec.training.ranks import Ranks
 from data_modules import Folder
 from tests.running import TINY, TWO_GROUPS, actrec, actrec_process
 from tests.test_export import assert_matches
@@ -30,7 +31,7 @@ def served(figures):
     corpus = gather(data)
     corpus.recordings = corpus.recordings[::3]
     extractors = [branch.extractor(), branch.supervision()]
-    frames, joints = extract_all(corpus, extractors, JointSource(PENN13), torch.device("cpu")).values()
+    frames, joints = extract_all(corpus, extractors, JointSource(PENN13), Ranks(torch.device("cpu"))).values()
     ids, labels = list(frames.paths), corpus.listing.labels
     targets = labels.encode([each.labels for each in corpus.recordings])
     clips = Clips(ids, list(frames.paths.values()), targets, targets.argmax(1), [joints.paths[each] for each in ids])

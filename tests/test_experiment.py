@@ -233,7 +233,7 @@ def test_kept_fits_bring_no_stale_validation_scores(tmp_path):
 def test_swapped_files_and_changed_confidences_are_not_served_from_the_cache(tmp_path):
     def features():
         corpus = gather(Folder(root=tmp_path))
-        found = extract_all(corpus, [Joints()], JointSource(COCO17), torch.device("cpu"))
+        found = extract_all(corpus, [Joints()], JointSource(COCO17), Ranks(torch.device("cpu")))
         return [np.load(path) for _, path in sorted(found[Joints()].paths.items())]
 
     def save(path, seed, confidence):

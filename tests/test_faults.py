@@ -24,6 +24,7 @@ from actrec.reporting.curves import read_curves
 from actrec.runs import Run
 from actrec.training.corpus import gather
 from actrec.training.extraction import extract_all
+from actrec.training.ranks import Ranks
 from data_modules import Folder
 from tests.running import ARRAYS, actrec, actrec_process, experiment, tiny_args, write_arrays
 
@@ -126,7 +127,7 @@ def test_an_edited_extractor_extracts_again(data, tmp_path, capsys, monkeypatch)
     extractor, corpus = import_module("own_joints").Mine(), gather(Folder(root=data, layout="coco17"))
     for edit, to_extract in [("", 6), ("", 0), ("# edited\n", 6)]:
         (tmp_path / "own_joints.py").write_text(code + edit)
-        extract_all(corpus, [extractor], JointSource(COCO17), torch.device("cpu"))
+        extract_all(corpus, [extractor], JointSource(COCO17), Ranks(torch.device("cpu")))
         assert f"{to_extract} to extract" in capsys.readouterr().err
 
 

@@ -21,6 +21,7 @@ from actrec.training.corpus import Corpus
 from actrec.training.data import ActionData
 from actrec.training.extraction import extract_all
 from actrec.training.joint_source import note_learnt_poses
+from actrec.training.ranks import Ranks
 
 _FOLDER = "data_modules.Folder"
 _SET_BY_THE_RUN = ("data.joints", "data.estimator", "data.pose_frames", "data.people")
@@ -62,7 +63,7 @@ def score_clips(recognizer: Recognizer, corpus: Corpus, skip_unreadable: bool) -
     elif corpus.recordings and not corpus.offered()["video"]:
         raise ActrecError("The data has only skeleton files, and this run learnt from videos. Give videos.")
     corpus.require_readable(skip_unreadable)
-    found = extract_all(corpus, list(extractors.values()), source, recognizer.device)
+    found = extract_all(corpus, list(extractors.values()), source, Ranks(recognizer.device))
     corpus.require_readable(skip_unreadable)
 
     ids, classes = tuple(recording.id for recording in corpus.recordings), recognizer.labels.names

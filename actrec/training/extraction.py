@@ -36,10 +36,10 @@ class Features:
 
 
 def extract_all(
-    corpus: Corpus, extractors: list[Extractor], source: JointSource, on: Ranks | torch.device
+    corpus: Corpus, extractors: list[Extractor], source: JointSource, ranks: Ranks
 ) -> dict[Extractor, Features]:
     """Extract what the cache lacks. Clips that turn out to be unreadable are set aside."""
-    ranks, entries = on if isinstance(on, Ranks) else Ranks(on), _Entries(corpus, extractors, source)
+    entries = _Entries(corpus, extractors, source)
     found = {each: Features() for each in extractors}
 
     def missing(recordings: Sequence[Recording]) -> Pending:
@@ -59,7 +59,7 @@ def extract_all(
         sample = dict(list(pending.items())[:: -(-len(pending) // SAMPLE)])
         entries.fill(sample, ranks.device, "Sampling")
         sizes = [entries.size(*each) for each in sample.items() if each[0].id not in corpus.problems]
-        pending = missing(list(pending))
+        pending = {each: wanted for each, wanted in pending.items() if each not in sample} | missing(list(sample))
         require_space(len(pending) * float(np.mean(sizes or [0])))
     if pending and ranks.count > 1:
         shares = [dict(list(pending.items())[rank :: ranks.count]) for rank in range(ranks.count)]
