@@ -18,6 +18,7 @@ import pytest
 from PIL import Image
 
 from actrec.errors import ActrecError, BadFile
+from actrec.readers.packets import open_container
 from actrec.readers.video import Video, read_frames, to_rgb
 from actrec.readers.video_file import VideoFile
 
@@ -276,6 +277,19 @@ def test_bad_folders(tmp_path):
         Video(tmp_path).check()
 
 
+@pytest.mark.parametrize("suffix", [".avi", ".mkv", ".mp4"])
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path, suffix):
+    path = tmp_path / f"tagged{suffix}"
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("mpeg4", 30)
+        stream.height, stream.width, _ = draw(0).shape
+        container.metadata["title"] = stream.metadata["title"] = "CafX Noir"
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(draw(5))), *stream.encode()])
+    assert b"CafX" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"CafX", "Café".encode("latin-1")))
+    assert drawn(read_frames(path)) == [5]
+
+
 def test_reader_does_not_import_torch():
     code = "import sys, actrec.readers.video; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
@@ -287,7 +301,7 @@ def test_real_clips_match_plain_decoding(real_data, name, surplus):
     paths = sorted(p for p in real_data(name).rglob("*") if p.suffix in (".avi", ".mpg"))
     assert paths
     for path in paths[:: len(paths) // 6 + 1]:
-        with av.open(str(path), metadata_errors="ignore") as container:
+        with open_container(str(path), {}) as container:
             frames = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
         video = Video(path)
         assert len(video) == len(frames) + surplus

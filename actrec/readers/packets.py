@@ -23,6 +23,8 @@ MAX_FRAMES, MAX_HOURS = 6_000_000, 24
 # FFmpeg also knows playlists and name patterns, which would make it open other files or the network.
 _FORMATS = "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg,mxf,dv,gif,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
 _STAMPED_FORMATS = {"mov", "matroska", "mpegts", "flv"}  # these store when each frame is shown
+# PyAV 18 fails on tags that are not UTF-8 unless it is told not to. 19 reads them, and has no such argument.
+_ANY_METADATA: dict = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _MISSING = np.iinfo(np.int64).min
 _PACKET = np.dtype([("pts", "i8"), ("dts", "i8"), ("length", "i8"), ("key", "?"), ("hidden", "?")])
 _PACKED = struct.Struct("=qqq??")
@@ -37,17 +39,16 @@ class Scan:
     plain: bool  # decord returns the right frames, with the same pixels
 
 
+def open_container(url: str, options: dict[str, str], timeout: float | None = None) -> InputContainer:
+    return av.open(url, options=DECODER_LIMIT, container_options=options, timeout=timeout, **_ANY_METADATA)
+
+
 @contextmanager
 def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """Open a local file's main video stream. FFmpeg's errors, here or in the block, become BadFile."""
     try:
         _check_length(path, claimed_frames(path) if path.is_file() else 0)
-        container = av.open(
-            f"file:{path.absolute()}",
-            options=DECODER_LIMIT,
-            container_options={"format_whitelist": _FORMATS},
-            metadata_errors="replace",
-        )
+        container = open_container(f"file:{path.absolute()}", {"format_whitelist": _FORMATS})
     except OSError as error:
         raise BadFile(path, f"it cannot be read ({error.strerror})", "Check the file and its permissions") from None
     except av.FFmpegError:
@@ -59,7 +60,7 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         stream = streams[0]
         if stream.codec_context is None:
             raise BadFile(path, "there is no decoder for its video", "Re-encode it as H.264")
-        check_resolution(path, (stream.width, stream.height))
+        check_resolution(path, (stream.codec_context.width, stream.codec_context.height))
         stream.codec_context.thread_count = 1
         stream.codec_context.options = dict(DECODER_LIMIT)
         try:

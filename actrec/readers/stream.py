@@ -15,7 +15,7 @@ from av.container import InputContainer
 
 from actrec.errors import ActrecError, BadFile
 from actrec.readers.frame_folder import FOLDER_FPS, FrameFolder
-from actrec.readers.packets import COPY_AGAIN, frame_rate, open_video, promised_end
+from actrec.readers.packets import COPY_AGAIN, frame_rate, open_container, open_video, promised_end
 from actrec.readers.pixels import DECODER_LIMIT, check_resolution, resize, shrink, to_rgb, upright_size
 from actrec.readers.video import IMAGE_SUFFIXES
 
@@ -111,9 +111,7 @@ def _stream(url: str, name: str, max_side: int, timeout: float) -> Iterator[Fram
     """FFmpeg's errors hold the whole URL, so none is passed on."""
     started = time.monotonic()
     try:
-        container = av.open(
-            url, options=DECODER_LIMIT, container_options=_STREAM_OPTIONS, timeout=timeout, metadata_errors="replace"
-        )
+        container = open_container(url, _STREAM_OPTIONS, timeout)
     except av.FFmpegError as error:
         cause = f"it sent no video for {timeout:g} s" if isinstance(error, av.ExitError) else error.strerror
         raise ActrecError(f"{name} cannot be opened: {cause}. Check the address and the server.") from None
@@ -121,7 +119,7 @@ def _stream(url: str, name: str, max_side: int, timeout: float) -> Iterator[Fram
         if not container.streams.video or container.streams.video[0].codec_context is None:
             raise ActrecError(f"{name} sends no video that can be decoded. Check the address.")
         stream = container.streams.video[0]
-        check_resolution(name, (stream.width, stream.height))
+        check_resolution(name, (stream.codec_context.width, stream.codec_context.height))
         stream.codec_context.options = dict(DECODER_LIMIT)
         live = container.duration is None and (not container.size or container.format.name == "hls")
         decoder = _Decoder(container, stream, name, max_side, live)
