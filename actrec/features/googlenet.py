@@ -1,24 +1,23 @@
 """Paper A's backbone. timm lacks it, so torchvision's is given the two members of a timm model that we use."""
 
 from itertools import takewhile
+from pathlib import Path
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torchvision.models import GoogLeNet
 
-from actrec.features.backbone import googlenet_file
-
 
 class GoogLeNetFeatures(nn.Module):
     # The weights were ported from TensorFlow, and take pixels from −1 to 1.
     pretrained_cfg: ClassVar = {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}
 
-    def __init__(self, pretrained: bool) -> None:
+    def __init__(self, weights: Path | None) -> None:
         super().__init__()
         whole = GoogLeNet(init_weights=False)
-        if pretrained:
-            whole.load_state_dict(torch.load(googlenet_file(), "cpu", weights_only=True))
+        if weights:
+            whole.load_state_dict(torch.load(weights, "cpu", weights_only=True))
         else:
             for weight in (each for each in whole.parameters() if each.ndim == 4):
                 nn.init.kaiming_normal_(weight)  # under torchvision's own, the features vanish in float16

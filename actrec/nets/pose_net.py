@@ -1,6 +1,7 @@
 """A pose network (paper A §2.3, §3.3): a backbone, prediction blocks, soft-argmax and location maps."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from actrec.errors import ActrecError, BadFile
-from actrec.features.backbone import import_timm, timm_config, weights_file
+from actrec.features.backbone import create_timm_model
 from actrec.layouts import Layout
 from actrec.runs import WEIGHTS
 from actrec.specs import Part
@@ -119,13 +120,10 @@ class PoseNet(nn.Module):
 
 def _backbone(design: PoseDesign, pretrained: bool) -> Any:
     """A timm model that gives its feature maps from `stride` to `deepest`, and has no layer past those."""
-    timm = import_timm()
-    options: dict[str, Any] = {"features_only": True, "feature_cls": "getter"}
-    if timm_config(design.backbone).fixed_input_size:
-        options["img_size"] = design.size
+    create = partial(create_timm_model, design.backbone, design.size, features_only=True, feature_cls="getter")
     try:
         with torch.device("meta"):
-            levels = timm.create_model(design.backbone, **options).feature_info
+            levels = create(pretrained=False).feature_info
     except (RuntimeError, AssertionError) as error:
         raise ActrecError(
             f"timm cannot give the feature maps of {design.backbone}. Choose another backbone."
@@ -137,9 +135,7 @@ def _backbone(design: PoseDesign, pretrained: bool) -> Any:
             f"{design.backbone} has feature maps at strides {sorted(set(strides.values()))}, and none from "
             f"{design.stride} to {design.deepest}. Change `stride` or `deepest`."
         )
-    if pretrained:
-        options["pretrained_cfg_overlay"] = {"file": weights_file(design.backbone)}
-    return timm.create_model(design.backbone, pretrained=pretrained, out_indices=wanted, **options)
+    return create(pretrained=pretrained, out_indices=wanted)
 
 
 def load_pose_net(folder: Path, design: PoseDesign) -> PoseNet:

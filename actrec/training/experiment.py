@@ -14,6 +14,7 @@ from actrec.features.extract import JointSource
 from actrec.runs import FORMAT, Run
 from actrec.specs import to_spec
 from actrec.storage import write_json
+from actrec.training.backbones import inherit_backbones, pin_backbones
 from actrec.training.config import Experiment
 from actrec.training.corpus import Corpus, gather
 from actrec.training.duplicates import exact_copies
@@ -54,8 +55,10 @@ def prepare(experiment: Experiment, run: Run, ranks: Ranks) -> Prepared:
     extractors, left_out = _usable(experiment, offers)
     corpus.set_aside(unusable_clips(corpus, source, extractors.values()))
     corpus.require_readable(experiment.data.skip_unreadable)
+    extractors = inherit_backbones(extractors, tune.source if tune else None)
     if tune:
         tune.check(extractors, source, corpus)
+    extractors = pin_backbones(extractors, ranks.device)
 
     teachers = {name: each for name in extractors if (each := experiment.branches[name].module().supervision())}
     found = extract_all(corpus, [*extractors.values(), *teachers.values()], source, ranks)
