@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -92,7 +93,7 @@ def test_two_nodes(tmp_path, port, launcher):
     else:  # the variables that srun sets
         commands = [[sys.executable, "-m", "actrec", *args]] * 2
         job = {"SLURM_NTASKS": "2", "SLURM_NNODES": "2", "SLURM_NTASKS_PER_NODE": "1", "SLURM_LOCALID": "0"}
-        job |= {"SLURM_NODELIST": "127.0.0.1", "MASTER_PORT": port, "SLURM_JOB_NAME": "test"}
+        job |= {"SLURM_NODELIST": "127.0.0.1", "MASTER_PORT": port, "SLURM_JOB_NAME": "test", "SLURM_STEP_ID": "0"}
         environments = [job | {"SLURM_PROCID": n, "SLURM_NODEID": n} for n in "01"]
     for printed, status in together(commands, environments):
         assert status == 0, printed
@@ -121,6 +122,41 @@ def test_ranks_that_would_wait_for_ever_are_refused(tmp_path, monkeypatch, capsy
         monkeypatch.setenv("WORLD_SIZE", world)
     assert actrec(*tiny_args("folder", tmp_path, tmp_path / "run", *only("pose", "graph"), *options)) == 1
     assert cause in capsys.readouterr().err
+
+
+def batch_script(tasks, port, **more):
+    """The variables that sbatch sets."""
+    job = {"NTASKS": tasks, "NTASKS_PER_NODE": tasks, "NNODES": 1, "NODELIST": "127.0.0.1", "JOB_NAME": "test"}
+    job |= {"JOB_ID": 7, "PROCID": 0, "LOCALID": 0, "NODEID": 0} | more
+    loopback = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    return {f"SLURM_{name}": str(value) for name, value in job.items()} | loopback
+
+
+@pytest.mark.parametrize(
+    ("tasks", "more", "option", "cause"),
+    [
+        (1, {}, "devices", "has 1 task, each of which is one rank"),
+        (1, {"STEP_ID": 0}, "devices", "srun --nodes 1 --ntasks-per-node 2"),
+        (1, {"STEP_ID": 0}, "num_nodes", "srun --nodes 2 --ntasks-per-node 1"),
+        (2, {}, "devices", "srun did not start this command"),
+        (2, {"STEP_ID": 0xFFFFFFFA}, "devices", "srun did not start this command"),
+        (2, {"NNODES": 2, "NTASKS_PER_NODE": 1}, "num_nodes", "srun did not start this command"),
+        (1, {"JOB_NAME": "bash"}, "num_nodes", "needs a launcher"),
+    ],
+)
+def test_a_slurm_job_that_cannot_give_the_ranks_is_refused(tmp_path, port, capsys, tasks, more, option, cause):
+    args = tiny_args("folder", write_arrays(tmp_path / "data"), tmp_path / "run", *ARRAYS, f"--trainer.{option}=2")
+    with patch.dict(os.environ, batch_script(tasks, port, **more)):
+        assert actrec(*args) == 1
+    assert cause in capsys.readouterr().err
+
+
+def test_one_device_needs_no_srun(tmp_path, port):
+    with patch.dict(os.environ, batch_script(2, port)):
+        results = experiment(
+            "folder", write_arrays(tmp_path / "data"), tmp_path / "run", *ARRAYS, "--data.val_rounds=0"
+        )
+    assert results["test_clips"] == 12
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", pytest.param("16-mixed", marks=pytest.mark.slow)])

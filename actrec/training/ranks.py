@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 from lightning_fabric import Fabric
+from lightning_fabric.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from lightning_fabric.strategies import DDPStrategy
 from pytorch_lightning import Trainer
 
@@ -25,6 +26,7 @@ from actrec.training.stage import Stage
 Task = Callable[[torch.device], object]
 _STARTER = "ACTREC_STARTED_BY"  # the process that started this rank, unless a launcher did
 _PATIENCE = timedelta(days=7)  # one rank may wait while another extracts or scores; one that dies ends the wait
+_SPECIAL_STEPS = 0xFFFFFFF0  # from here up, SLURM's step ids are those of a batch script or of salloc's shell
 
 
 class Ranks:
@@ -34,7 +36,7 @@ class Ranks:
     @classmethod
     def launch(cls, stages: Iterable[Stage]) -> "Ranks":
         trainers = [stage.build(logger=False)[1] for stage in stages]
-        widest = max(trainers, key=lambda trainer: trainer.world_size)
+        widest = max(trainers, key=_asked)
         _check(widest, trainers)
         if widest.world_size == 1:
             return cls(trainers[0].strategy.root_device)
@@ -95,17 +97,42 @@ class Ranks:
             self._fabric = None
 
 
+def _asked(trainer: Trainer) -> int:
+    """The ranks that the settings ask for. Under SLURM, `world_size` is the job's tasks instead."""
+    return trainer.num_devices * trainer.num_nodes
+
+
 def _check(widest: Trainer, trainers: Sequence[Trainer]) -> None:
-    if len({(each.num_nodes, tuple(each.device_ids)) for each in trainers if each.world_size > 1}) > 1:
+    if len({(each.num_nodes, tuple(each.device_ids)) for each in trainers if _asked(each) > 1}) > 1:
         raise ActrecError("The branches ask for different sets of devices. Give each the same set, or a single device.")
+    if SLURMEnvironment.detect() and not TorchElasticEnvironment.detect():
+        _check_slurm(widest)
+    elif widest.num_nodes > 1 and not {"NODE_RANK", "LOCAL_RANK"} & os.environ.keys():
+        raise ActrecError("--trainer.num_nodes needs a launcher. Start the command on each node with torchrun or srun.")
     started = int(os.environ.get("WORLD_SIZE", widest.world_size))
     if started != widest.world_size:
         raise ActrecError(
             f"The launcher started {started} ranks, and the settings ask for {widest.world_size}. "
             "Make --trainer.devices its processes on a node, and --trainer.num_nodes its nodes."
         )
-    if widest.num_nodes > 1 and not {"NODE_RANK", "LOCAL_RANK", "SLURM_NTASKS"} & os.environ.keys():
-        raise ActrecError("--trainer.num_nodes needs a launcher. Start the command on each node with torchrun or srun.")
+
+
+def _check_slurm(trainer: Trainer) -> None:
+    """In a SLURM job Lightning starts no process: it takes each of the job's tasks for a rank."""
+    tasks, asked = int(os.environ["SLURM_NTASKS"]), _asked(trainer)
+    if asked == trainer.world_size == 1:
+        return
+    srun = f"`srun --nodes {trainer.num_nodes} --ntasks-per-node {trainer.num_devices} actrec ...`"
+    if tasks != asked:
+        raise ActrecError(
+            f"The SLURM job has {tasks} task{'s' * (tasks != 1)}, each of which is one rank, and --trainer.devices "
+            f"and --trainer.num_nodes ask for {asked}. Give the job a task for each device, and start it with {srun}."
+        )
+    if int(os.environ.get("SLURM_STEP_ID", _SPECIAL_STEPS)) >= _SPECIAL_STEPS:
+        raise ActrecError(
+            f"The SLURM job has {tasks} tasks, but srun did not start this command, "
+            f"so it would wait for ever for the other ranks. Start it with {srun}."
+        )
 
 
 def _require(paths: Sequence[Path], _: torch.device) -> None:
