@@ -69,6 +69,8 @@ def test_without_a_login_each_stage_has_an_offline_run(data, tmp_path, capsys):
     assert pose.history["fold1/train/loss"] == written
     assert pose.history["fold1/epoch"] == [1, 2, 3, 4, 5]
     assert len(pose.history["fold1.round1/val/accuracy"]) == 1
+    assert pose.history["fold1.round1/epoch"] == [1, 2, 3, 4, 5, 5]  # the last epoch has a row for validation too
+    assert not [key for key, values in pose.history.items() if key.endswith("epoch") and 0 in values]
     assert len(pose.history["mean/train/loss"]) == len(pose.history["fold0/train/clips_per_second"]) == 5
 
     fusion = runs["fusion"]

@@ -195,7 +195,8 @@ class Dashboard:
                 prefix = f"{self._prefix(fit.branch)}fold{fit.fold}.{fit.title}".removesuffix(".final")
                 for row in read_rows(fit.folder)[self.sent[fit.folder] :]:
                     if not self.sent[fit.folder]:
-                        run.define_metric(f"{prefix}/*", step_metric=f"{prefix}/epoch")
+                        # Each row has its epoch. W&B would look for it under a key split at the dot, and add a 0.
+                        run.define_metric(f"{prefix}/*", step_metric=f"{prefix}/epoch", step_sync=False)
                     self.sent[fit.folder] += 1
                     run.log({f"{prefix}/{name}": value for name, value in row.items()})
 
