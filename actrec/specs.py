@@ -1,10 +1,10 @@
 """Dataclasses as JSON, so that a run can name its parts without pickling them."""
 
 import dataclasses
-import pkgutil
 from typing import Any
 
 from actrec.errors import ActrecError
+from actrec.imports import find_class
 
 
 class Part:
@@ -20,13 +20,7 @@ def to_spec(value: Any) -> Any:
 
 def from_spec(spec: Any) -> Any:
     if isinstance(spec, dict):
-        try:
-            kind = pkgutil.resolve_name(spec["class_path"])
-        except (ImportError, AttributeError) as error:
-            raise ActrecError(
-                f"The run needs {spec['class_path']}, which cannot be imported. Put its folder on $PYTHONPATH."
-            ) from error
-        if not (isinstance(kind, type) and issubclass(kind, Part)):
+        if not issubclass(kind := find_class(spec["class_path"]), Part):
             raise ActrecError(f"{spec['class_path']} is not a part of a model. Train the run again.")
         return kind(**{name: from_spec(value) for name, value in spec["init_args"].items()})
     return tuple(from_spec(item) for item in spec) if isinstance(spec, list) else spec

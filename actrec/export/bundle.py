@@ -12,6 +12,7 @@ from actrec.export.sources import write_sources
 from actrec.features.backbone import Backbone
 from actrec.features.estimated import EstimatedJoints
 from actrec.features.shots import VideoExtractor
+from actrec.imports import TRUST
 from actrec.inference.recognizer import Recognizer
 from actrec.pose.estimator import WEIGHTS_FOLDER
 from actrec.specs import to_spec
@@ -42,7 +43,10 @@ def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
     modules = {type(each).__module__ for each in [*extractors.values(), recognizer.estimator]}
     write_sources(folder, modules)
     if outside := sorted(module for module in modules if not module.startswith("actrec.")):
-        say(f"Copy {', '.join(outside)} into the export yourself: its extractors are not a part of actrec.")
+        say(
+            f"Copy {', '.join(outside)} into the export yourself, and run it with {TRUST}={','.join(outside)}: "
+            "its extractors are not a part of actrec."
+        )
     for estimator in estimators:
         estimator.bundle(folder)
     write_fusion(folder / "fusion.onnx", [model.blend for model in recognizer.ensemble.models])

@@ -11,6 +11,7 @@ from actrec.console import progress
 from actrec.errors import ActrecError, BadFile
 from actrec.features.cache import load_features
 from actrec.features.extract import JointSource
+from actrec.imports import find_class
 from actrec.inference.recognizer import Recognizer
 from actrec.runs import Run
 from actrec.scores import Scores
@@ -37,15 +38,32 @@ def choose_data(run: Run, overrides: Sequence[str]) -> ActionData:
     if given.keys() & {"data", "data.class_path"}:
         return load_data(None, overrides)
     if "data.manifest" not in given and ("data.root" not in given or _is_own(run, stored, given["data.root"])):
-        return load_data(stored, overrides)
+        return _load_stored(stored, overrides)
     source: JointSource = from_spec(run.manifest["joints"])
     layout = stored["init_args"].get("layout") if source.estimator else list(source.layout) or None
     return load_data({"class_path": _FOLDER, "init_args": {"layout": layout}}, overrides)
 
 
+def _load_stored(stored: dict[str, object], overrides: Sequence[str]) -> ActionData:
+    """The parser imports whatever a `class_path` names, so each is first looked up as a run's classes are."""
+    find_class(stored.get("class_path") if isinstance(stored, dict) else None)
+    _find_classes(stored)
+    return load_data(stored, overrides)
+
+
+def _find_classes(setting: object) -> None:
+    if isinstance(setting, dict):
+        if "class_path" in setting:
+            find_class(setting["class_path"])
+        setting = list(setting.values())
+    if isinstance(setting, list):
+        for each in setting:
+            _find_classes(each)
+
+
 def _is_own(run: Run, stored: dict[str, object], root: str) -> bool:
     clips = read_json(run.clips_file)["clips"]
-    data = load_data(stored, [f"--data.root={root}"])
+    data = _load_stored(stored, [f"--data.root={root}"])
     if stored["class_path"] == _FOLDER or data.synthetic:  # these would list any folder, or draw into it
         home = Path(root).expanduser().resolve()
         return all(Path(clip["video"] or clip["skeleton"]).parent.resolve().is_relative_to(home) for clip in clips)

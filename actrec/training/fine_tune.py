@@ -144,8 +144,8 @@ class FineTune:
                 f"or leave the branch out with --branches.{branch}=null."
             )
         folder = self.source.stage(fold, branch)
-        old = load_net(folder)
         new = stage.module().make_classifier(replace(task, labels=self.source.labels)).net
+        old = load_net(folder)  # after the branch has imported its network's class
         if _shapes(old) != _shapes(new):
             raise self._misfit(f"its {branch} network has another size ({_difference(to_spec(old), to_spec(new))})")
         wider = _shapes(replace(old, classes=old.classes + 1))
