@@ -23,6 +23,7 @@ from actrec.storage import NUMPY_HEADERS
 
 TOP_SCORE = 1.2  # the peaks of heat maps can pass 1
 PIXELS = 20  # x or y past this is not in metres
+LOST = (-1, -999, -1000, -9999)  # what trackers write for a joint that they lost, besides zeros and NaN
 
 
 def joint_names(names: Iterable[str]) -> Layout:
@@ -94,10 +95,21 @@ def _people_first(array: np.ndarray, name: str, axes: int) -> np.ndarray:
 
 
 def _flat(values: np.ndarray, layout: Layout) -> bool:
-    """Tell whether the third channel is a score: it looks like one, and x and y come from a picture."""
-    seen = values[placed(values)]
+    """Tell whether the third channel is a score or a flag: it looks like one, and x and y come from a picture."""
+    seen = values[placed(values) & ~_lost(values[..., :2])]
+    third = seen[~np.isin(seen[:, 2], LOST), 2]
     from_picture = layout in (COCO17, PENN13) or np.abs(seen[:, :2]).max(initial=0) > PIXELS
-    return bool(from_picture and ((seen[:, 2] >= 0) & (seen[:, 2] <= TOP_SCORE)).all())
+    return bool(from_picture and (((third >= 0) & (third <= TOP_SCORE)).all() or _flags(third)))
+
+
+def _flags(score: np.ndarray) -> bool:
+    """Tell whether scores are 0 for missing, 1 for hidden and 2 for seen, as COCO and the Kinect give them."""
+    given = score[score > 0]
+    return bool((given == 2).any() and np.isin(given, (1, 2)).all())
+
+
+def _lost(points: np.ndarray) -> np.ndarray:
+    return np.isin(points[..., 0], LOST) & (points == points[..., :1]).all(axis=-1)
 
 
 def _skeleton(
@@ -105,14 +117,14 @@ def _skeleton(
 ) -> Skeleton:
     seen = np.logical_or.reduce([_seen(points) for points in (world, image) if points is not None])
     fractions = image is not None and seen.any() and np.abs(np.nan_to_num(image[seen])).max() <= 2
-    confidence = seen * (1.0 if score is None else score)
+    confidence = seen * (1.0 if score is None else score / 2 if _flags(score) else score)
     return assemble(layout, confidence, world, image, (1, 1) if fractions else None)
 
 
 def _seen(points: np.ndarray) -> np.ndarray:
     """Like `placed`, but a joint on which the others are centred is at zero and is not missing."""
-    seen = placed(points)
-    root = ~points.any(axis=(0, 1, 3))
-    if root.sum() == 1 and (points < 0).any(axis=(0, 1, 2)).all():
+    seen = placed(points) & ~_lost(points)
+    root = ~seen.any(axis=(0, 1)) & ~points.any(axis=-1).all(axis=(0, 1))
+    if root.sum() == 1 and (points[seen] < 0).any(axis=0).all():
         seen[..., root] = seen.any(axis=-1, keepdims=True)
     return seen

@@ -1,5 +1,7 @@
 """A folder of pictures as a video."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,14 +15,35 @@ from actrec.readers.pixels import check_resolution, resize, shrink
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 FOLDER_FPS = 30
+# Words in the names of pictures that datasets and tools keep beside the frames.
+_COLOUR = {"rgb", "color", "colour"}
+_DERIVED = {"flow", "x", "y", "u", "v", "depth", "disparity", "ir", "thermal", "mask", "maskedrgb", "seg", "label"}
+_DERIVED |= {"heatmap", "pose", "skeleton", "rendered", "vis", "thumb", "thumbnail", "preview"}
+_WORD, _NUMBER = re.compile(r"[^\W\d_]+"), re.compile(r"\d+")
 
 
 def list_frames(folder: Path) -> list[Path]:
-    """Give a folder's frames in natural order, so that 2 comes before 10."""
+    """Give a folder's colour frames in natural order, so that 2 comes before 10."""
     images = [p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and not p.name.startswith(".")]
-    # NW-UCLA and CAD-60 keep depth maps and masks beside their colour frames.
-    colour = [p for p in images if p.stem.lower().endswith("_rgb") or p.stem.lower().startswith("rgb_")]
-    return natsorted(sorted(colour or images), key=lambda p: p.stem, alg=ns.IGNORECASE)
+    numbered = [p for p in images if _NUMBER.search(p.stem)]
+    if len(numbered) > len(images) / 2:  # the others are covers and plots
+        images = numbered
+    words = {p: set(_WORD.findall(p.stem.lower())) for p in images}
+    shared = set.intersection(*words.values()) if words else set()  # the clip's own name may be "yoga flow"
+    plain = [p for p in images if not (words[p] - shared) & _DERIVED] or images
+    frames = natsorted(sorted([p for p in plain if words[p] & _COLOUR] or plain), lambda p: p.stem, alg=ns.IGNORECASE)
+    _require_one_sequence(folder, frames)
+    return frames
+
+
+def _require_one_sequence(folder: Path, frames: list[Path]) -> None:
+    by_number = defaultdict(list)
+    for frame in frames:
+        by_number[tuple(_NUMBER.findall(frame.stem))].append(frame.name)
+    repeated = [names for number, names in by_number.items() if number and len(names) > 1]
+    if len(repeated) > max(len(by_number) / 2, 1):
+        cause = f"it holds more than one sequence of pictures: {repeated[0][0]} and {repeated[0][1]} have one number"
+        raise BadFile(folder, cause, "Give each sequence a folder of its own, or put `rgb` in the frames' names")
 
 
 class FrameFolder:
@@ -34,6 +57,7 @@ class FrameFolder:
         height, width, _ = read_image(self._files[0]).shape
         self.size = width, height
         self.edges = np.arange(len(self._files) + 1) / FOLDER_FPS
+        self.end = len(self._files) / FOLDER_FPS
 
     def pictures(self, indices: np.ndarray, max_side: int | None) -> Iterator[np.ndarray]:
         for index in indices:

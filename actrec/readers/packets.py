@@ -13,15 +13,18 @@ import numpy as np
 from av.container import InputContainer
 
 from actrec.errors import BadFile
+from actrec.readers.hdr import HLG, PQ
 from actrec.readers.mp4 import claimed_frames
-from actrec.readers.pixels import DECODER_LIMIT, Size, check_resolution, orientation, upright_size
+from actrec.readers.pixels import DECODER_LIMIT, Canvas, Size, check_resolution, orientation
 from actrec.storage import Stamp, stamp
 
 COPY_AGAIN = "Copy or download it again, or re-encode it with ffmpeg"
 MAX_FRAMES, MAX_HOURS = 6_000_000, 24
 
 # FFmpeg also knows playlists and name patterns, which would make it open other files or the network.
-_FORMATS = "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg,mxf,dv,gif,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
+_FORMATS = (
+    "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg,mxf,dv,gif,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo,mjpeg,jpeg_pipe"
+)
 _STAMPED_FORMATS = {"mov", "matroska", "mpegts", "flv"}  # these store when each frame is shown
 # PyAV 18 fails on tags that are not UTF-8 unless it is told not to. 19 reads them, and has no such argument.
 _ANY_METADATA: dict = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
@@ -32,8 +35,9 @@ _PACKED = struct.Struct("=qqq??")
 
 @dataclass(frozen=True)
 class Scan:
-    size: Size
-    edges: np.ndarray  # (frames + 1,) seconds at which each frame starts, and the last one ends
+    canvas: Canvas
+    edges: np.ndarray  # (frames + 1,) seconds on a player's clock at which each frame starts, and the last one ends
+    end: float  # on the same clock, of the picture or the sound, whichever is later
     stamps: np.ndarray | None  # (frames,) time stamps; None where they do not identify the frames
     keys: np.ndarray  # (key frames,) packets, with fields "pts" and "dts"
     plain: bool  # decord returns the right frames, with the same pixels
@@ -87,8 +91,8 @@ def scan(path: Path) -> Scan:
 @lru_cache(maxsize=16)  # a long file is opened once for each of its parts
 def _scan(path: Path, _version: Stamp) -> Scan:
     with open_video(path) as (container, stream):
-        _check_length(path, 0, promised_end(container, stream, 0))
-        packets, first = _read_packets(path, container, stream)
+        _check_length(path, 0, promised_end(container, stream, 0) - _origin(container))
+        packets, first, end = _read_packets(path, container, stream)
         kind = container.format.name.split(",")[0]
         reordered = stream.codec_context.has_b_frames
         pts, dts = packets["pts"], packets["dts"]
@@ -103,8 +107,8 @@ def _scan(path: Path, _version: Stamp) -> Scan:
         # A file that starts between key frames begins with packets that never become frames.
         begun = pts >= first.pts if stamped else np.arange(len(pts)) >= packets["key"].argmax()
         shown = np.sort(packets[begun & ~packets["hidden"]], order="pts")
-        size = upright_size(first, stream.sample_aspect_ratio)
-        check_resolution(path, size)
+        canvas = Canvas(first, stream.sample_aspect_ratio)
+        check_resolution(path, canvas.size)
         plain = (
             stamped
             and kind in {"mov", "matroska", "avi"}
@@ -112,17 +116,20 @@ def _scan(path: Path, _version: Stamp) -> Scan:
             and not reordered
             and len(shown) == len(packets)
             and len(container.streams.video) == 1
-            and _plain_pixels(first, size)
+            and _plain_pixels(first, canvas.size)
         )
         keys = np.sort(packets[packets["key"]], order="pts")
         keys["dts"] = np.where(keys["dts"] == _MISSING, keys["pts"], keys["dts"])
-        edges = _edges(shown, stream, timed)
+        edges = _edges(shown, stream, timed) + picture_start(container, first)
         _check_length(path, len(shown), edges[-1])
-        return Scan(size, edges, shown["pts"].copy() if stamped else None, keys, plain)
+        end = max(edges[-1], end - _origin(container))
+        return Scan(canvas, edges, end, shown["pts"].copy() if stamped else None, keys, plain)
 
 
-def _read_packets(path: Path, container: InputContainer, stream: av.VideoStream) -> tuple[np.ndarray, av.VideoFrame]:
-    """Give the stream's packets in file order, and its first frame."""
+def _read_packets(
+    path: Path, container: InputContainer, stream: av.VideoStream
+) -> tuple[np.ndarray, av.VideoFrame, float]:
+    """Give the stream's packets in file order, its first frame, and the second at which the last stream ends."""
     rows, count = bytearray(), 0
     frames: list = []
     end, broken_off = 0.0, False
@@ -142,7 +149,7 @@ def _read_packets(path: Path, container: InputContainer, stream: av.VideoStream)
         raise BadFile(path, f"it is cut short after {count} frames", COPY_AGAIN)
     if not frames:
         raise BadFile(path, "none of its frames can be decoded", COPY_AGAIN)
-    return np.frombuffer(rows, _PACKET), frames[0]
+    return np.frombuffer(rows, _PACKET), frames[0], end
 
 
 def decode_leading(packet: av.Packet) -> list:
@@ -168,6 +175,17 @@ def promised_end(container: InputContainer, stream: av.VideoStream, packets: int
     return 0.0
 
 
+def picture_start(container: InputContainer, first: av.VideoFrame) -> float:
+    """Give the time of the first frame on a player's clock, which starts with the earliest stream."""
+    if first.pts is None or container.start_time is None or container.format.name == "avi":  # its streams start as one
+        return 0.0
+    return max(round(first.time - _origin(container), 5), 0.0)  # the origin is rounded to a microsecond
+
+
+def _origin(container: InputContainer) -> float:
+    return (container.start_time or 0) / av.time_base
+
+
 def frame_rate(stream: av.VideoStream) -> float:
     return float(stream.guessed_rate or stream.average_rate or 25)
 
@@ -189,4 +207,5 @@ def _plain_pixels(frame: av.VideoFrame, size: Size) -> bool:
         and frame.format.name == "yuv420p"
         and frame.colorspace in (2, 5, 6)  # unspecified, and the two names of BT.601
         and frame.color_range != 2
+        and frame.color_trc not in (PQ, HLG)
     )

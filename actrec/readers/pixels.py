@@ -11,6 +11,7 @@ from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 
 from actrec.errors import BadFile
+from actrec.readers.hdr import HLG, PQ, tone_map
 
 Size = tuple[int, int]  # width, height
 
@@ -29,19 +30,36 @@ class _Scaler(threading.local):
 _scaler = _Scaler()
 
 
-def to_rgb(frame: av.VideoFrame, max_side: int | None = None, size: Size | None = None) -> np.ndarray:
-    """Give (H, W, 3) uint8, upright, with no side longer than `max_side`.
+class Canvas:
+    """The one size at which a stream's frames are shown: that of the first."""
 
-    Pass the `upright_size` of a stream's first frame as `size`, to honour its pixel shape and to keep
-    one size throughout.
-    """
+    def __init__(self, first: av.VideoFrame, pixel_aspect: Fraction | None) -> None:
+        self.size = upright_size(first, pixel_aspect)
+        self._aspects = {(first.width, first.height): pixel_aspect}
+
+    def note(self, frame: av.VideoFrame, stream: av.VideoStream) -> None:
+        """Call it as a frame is decoded. Pixels may change shape with the size, and only the decoder says so."""
+        if (stored := (frame.width, frame.height)) not in self._aspects:
+            self._aspects[stored] = stream.codec_context.sample_aspect_ratio
+
+    def draw(self, frame: av.VideoFrame, max_side: int | None) -> np.ndarray:
+        return to_rgb(frame, max_side, self.size, self._aspects[frame.width, frame.height])
+
+
+def to_rgb(
+    frame: av.VideoFrame, max_side: int | None = None, size: Size | None = None, pixel_aspect: Fraction | None = None
+) -> np.ndarray:
+    """Give (H, W, 3) uint8, upright, with no side longer than `max_side`. Given a `size`, it is fitted into that."""
     transposed, down, right = orientation(frame)
-    width, height = shrink(size or upright_size(frame), max_side)
-    if transposed:
-        width, height = height, width
-    rgb = _scaler.reformatter.reformat(frame, width, height, "rgb24", interpolation="BICUBIC", threads=1)
-    pixels = rgb.to_ndarray()
-    return np.ascontiguousarray((pixels.swapaxes(0, 1) if transposed else pixels)[::down, ::right])
+    own = upright_size(frame, pixel_aspect)
+    size = shrink(size or own, max_side)
+    width, height = _fitted(own, size)[:: -1 if transposed else 1]
+    hdr = frame.color_trc in (PQ, HLG)
+    form = "rgb48le" if hdr else "rgb24"
+    pixels = _scaler.reformatter.reformat(frame, width, height, form, interpolation="BICUBIC", threads=1).to_ndarray()
+    if hdr:
+        pixels = tone_map(pixels, frame.color_trc, frame.color_primaries)
+    return _padded(np.ascontiguousarray((pixels.swapaxes(0, 1) if transposed else pixels)[::down, ::right]), size)
 
 
 def upright_size(frame: av.VideoFrame, pixel_aspect: Fraction | None = None) -> Size:
@@ -70,9 +88,25 @@ def shrink(size: Size, max_side: int | None) -> Size:
 
 
 def resize(rgb: np.ndarray, size: Size) -> np.ndarray:
-    """Resize with antialiasing."""
-    smaller = size[0] < rgb.shape[1]
-    return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if smaller else cv2.INTER_LINEAR)
+    """Resize with antialiasing. A picture of another shape keeps its proportions, between black bars."""
+    fitted = _fitted((rgb.shape[1], rgb.shape[0]), size)
+    smaller = fitted[0] < rgb.shape[1]
+    return _padded(cv2.resize(rgb, fitted, interpolation=cv2.INTER_AREA if smaller else cv2.INTER_LINEAR), size)
+
+
+def _fitted(own: Size, size: Size) -> Size:
+    """Give the largest size with the proportions of `own` inside `size`, or `size` if only rounding parts them."""
+    if abs(own[0] * size[1] - own[1] * size[0]) <= sum(own):
+        return size
+    scale = min(size[0] / own[0], size[1] / own[1])
+    return max(1, round(own[0] * scale)), max(1, round(own[1] * scale))
+
+
+def _padded(rgb: np.ndarray, size: Size) -> np.ndarray:
+    across, down = size[0] - rgb.shape[1], size[1] - rgb.shape[0]
+    if not across and not down:
+        return rgb
+    return np.pad(rgb, [(down // 2, down - down // 2), (across // 2, across - across // 2), (0, 0)])
 
 
 def check_resolution(path: Path | str, size: Size) -> None:

@@ -1,5 +1,7 @@
 """Frames in order, from a file of any length, a stream's URL or a camera. Nothing is kept of earlier frames."""
 
+import errno
+import os
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -9,14 +11,15 @@ from itertools import count
 from pathlib import Path
 
 import av
+import certifi
 import cv2
 import numpy as np
 from av.container import InputContainer
 
 from actrec.errors import ActrecError, BadFile
 from actrec.readers.frame_folder import FOLDER_FPS, FrameFolder
-from actrec.readers.packets import COPY_AGAIN, frame_rate, open_container, open_video, promised_end
-from actrec.readers.pixels import DECODER_LIMIT, check_resolution, resize, shrink, to_rgb, upright_size
+from actrec.readers.packets import COPY_AGAIN, frame_rate, open_container, open_video, picture_start, promised_end
+from actrec.readers.pixels import DECODER_LIMIT, Canvas, check_resolution, resize, shrink
 from actrec.readers.video import IMAGE_SUFFIXES
 
 TIMEOUT = 10.0  # seconds of silence after which a stream counts as stalled
@@ -26,6 +29,7 @@ _STREAM_OPTIONS = {
     "protocol_whitelist": ",".join((*_SCHEMES, "tls", "rtp", "crypto", "httpproxy")),  # a playlist must not name files
     "analyzeduration": "500000",  # microseconds
     "rtsp_flags": "prefer_tcp",
+    "tls_verify": "1",  # the default only from PyAV 19 on
 }
 _CATCH_UP = 1.05  # a stream's backlog is played this much faster than it was filmed
 _JUMP = 1.0  # seconds by which time stamps must leap to count as a new clock
@@ -33,7 +37,7 @@ _JUMP = 1.0  # seconds by which time stamps must leap to count as a new clock
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    seconds: float  # since the source's first frame
+    seconds: float  # on a player's clock; for a live source, since its first frame
     fps: float
     convert: Callable[[], np.ndarray] | None  # None for a row of a skeleton file
     live: bool = False  # the source does not wait
@@ -110,11 +114,16 @@ def _file(path: Path, max_side: int) -> Iterator[Frame]:
 def _stream(url: str, name: str, max_side: int, timeout: float) -> Iterator[Frame]:
     """FFmpeg's errors hold the whole URL, so none is passed on."""
     started = time.monotonic()
+    trusted = os.environ.get("SSL_CERT_FILE", certifi.where())  # FFmpeg's wheels look only where Red Hat keeps them
     try:
-        container = open_container(url, _STREAM_OPTIONS, timeout)
+        container = open_container(url, _STREAM_OPTIONS | {"ca_file": trusted}, timeout)
     except av.FFmpegError as error:
         cause = f"it sent no video for {timeout:g} s" if isinstance(error, av.ExitError) else error.strerror
-        raise ActrecError(f"{name} cannot be opened: {cause}. Check the address and the server.") from None
+        remedy = "Check the address and the server"
+        if error.errno == errno.EIO and name.partition(":")[0].endswith("s"):  # all that FFmpeg says of a certificate
+            cause = "the secure connection failed, as it does when the certificate is not trusted"
+            remedy += ". If it signs its own certificate, set SSL_CERT_FILE to a PEM file of that"
+        raise ActrecError(f"{name} cannot be opened: {cause}. {remedy}.") from None
     with container:
         if not container.streams.video or container.streams.video[0].codec_context is None:
             raise ActrecError(f"{name} sends no video that can be decoded. Check the address.")
@@ -186,15 +195,17 @@ class _Decoder:
 
     def _frame(self, picture: av.VideoFrame) -> Frame:
         if not self.count:
-            self._size = upright_size(picture, self.stream.sample_aspect_ratio)
-            check_resolution(self.name, self._size)
+            self._canvas = Canvas(picture, self.stream.sample_aspect_ratio)
+            check_resolution(self.name, self._canvas.size)
+            self.seconds = 0.0 if self.live else picture_start(self.container, picture)
+        self._canvas.note(picture, self.stream)
         self.seconds = self._time(picture)
         damaged, self._skipped, self.count = self._skipped or picture.is_corrupt, False, self.count + 1
-        return Frame(self.seconds, self.fps, partial(to_rgb, picture, self.max_side, self._size), self.live, damaged)
+        return Frame(self.seconds, self.fps, partial(self._canvas.draw, picture, self.max_side), self.live, damaged)
 
     def _time(self, picture: av.VideoFrame) -> float:
         """Times always rise, though joined recordings start their clock again and bare streams have none."""
-        expected = self.seconds + 1 / self.fps if self.count else 0.0
+        expected = self.seconds + 1 / self.fps if self.count else self.seconds
         if self.live and "jpeg" in self.container.format.name:  # FFmpeg stamps these at 25 fps, whatever their rate
             self._origin = self._origin or time.monotonic()
             return time.monotonic() - self._origin

@@ -1,5 +1,6 @@
 """Frames from a video file or a folder of pictures: upright RGB, as a player shows them."""
 
+import copy
 import math
 from pathlib import Path
 
@@ -16,6 +17,8 @@ __all__ = ["IMAGE_SUFFIXES", "VIDEO_SUFFIXES", "Video", "read_frames", "to_rgb",
 VIDEO_SUFFIXES = frozenset(
     {".3g2", ".3gp", ".asf", ".avi", ".divx", ".dv", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov"}
     | {".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv", ".y4m"}
+    | {".264", ".265", ".avc", ".h264", ".h265", ".hevc", ".ivf", ".m1v", ".m2v", ".mjpeg", ".mjpg"}  # bare streams
+    | {".f4v", ".m2t", ".qt"}
 )
 MAX_READ_BYTES = 4 * 2**30
 
@@ -24,23 +27,35 @@ _SLACK = 0.00051
 
 
 class Video:
-    """A video, or the frames of it that start from `start` and before `end`, in seconds.
+    """A video, or the frames of it that start from `start` and before `end`, in seconds on a player's clock.
 
-    Indices and times count from the part's first frame. No file stays open between calls.
+    Indices and `times` count from the part's first frame, which a player shows at `offset`. That is not 0 even for a
+    whole file, if its sound starts first. No file stays open between calls.
     """
 
     def __init__(self, path: Path | str, start: float | None = None, end: float | None = None) -> None:
         self.path = Path(path)
         self._source = _open(self.path)
+        self.size: tuple[int, int] = self._source.size  # upright width and height
+        self.total: int = len(self._source.edges) - 1  # frames in the whole file
+        self.file_end: float = self._source.end  # where a player stops
+        self._cut(start, end)
+
+    def part(self, start: float | None, end: float | None) -> "Video":
+        """Give `Video(path, start, end)`, without opening the file or listing the folder again."""
+        part = copy.copy(self)
+        part._cut(start, end)
+        return part
+
+    def _cut(self, start: float | None, end: float | None) -> None:
         edges = self._source.edges
         bounds = np.array([start or 0.0, math.inf if end is None else end])
         first, stop = edges[:-1].searchsorted(bounds - _SLACK).tolist()
         if first >= stop or np.isnan(bounds).any():
             cause = f"it has no frame from {bounds[0]:g} s to {'its end' if end is None else f'{end:g} s'}"
-            raise BadFile(path, cause, f"Give a start and a later end within its {edges[-1]:g} s")
-        self.size: tuple[int, int] = self._source.size  # upright width and height
+            raise BadFile(self.path, cause, f"Give a start and a later end from {edges[0]:g} s to {edges[-1]:g} s")
         self.first: int = first  # the index, in the whole file, of the part's first frame
-        self.total: int = len(edges) - 1  # frames in the whole file
+        self.offset = float(edges[first])
         self.times: np.ndarray = edges[first:stop] - edges[first]
         self.duration = float(edges[stop] - edges[first])
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from actrec.errors import BadFile
 from actrec.readers.packets import COPY_AGAIN, decode_leading, open_video, scan
-from actrec.readers.pixels import shrink, to_rgb
+from actrec.readers.pixels import shrink
 
 _SPARSE = 100  # frames in the file for each one that is read
 
@@ -18,7 +18,7 @@ class VideoFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._scan = scan(path)
-        self.size, self.edges = self._scan.size, self._scan.edges
+        self.size, self.edges, self.end = self._scan.canvas.size, self._scan.edges, self._scan.end
 
     def pictures(self, indices: np.ndarray, max_side: int | None) -> Iterator[np.ndarray]:
         """Yield the frames at `indices`, which rise strictly."""
@@ -27,10 +27,10 @@ class VideoFile:
             return
         done = 0
         for frame in self._by_seeking(indices):
-            yield to_rgb(frame, max_side, self.size)
+            yield self._scan.canvas.draw(frame, max_side)
             done += 1
         for frame in self._by_walking(indices[done:]):
-            yield to_rgb(frame, max_side, self.size)
+            yield self._scan.canvas.draw(frame, max_side)
 
     def count(self) -> int:
         """Decode everything, and give the number of frames that a player shows."""
@@ -64,6 +64,7 @@ class VideoFile:
                         index = int(stamps.searchsorted(frame.pts))
                     if frame.is_corrupt:
                         raise BadFile(self.path, f"its picture data is damaged at frame {index}", COPY_AGAIN)
+                    self._scan.canvas.note(frame, stream)
                     yield index, frame
         promised = len(self.edges) - 1
         # A few packets may hold no picture: every HMDB-51 clip has one.
@@ -100,6 +101,7 @@ class VideoFile:
                         if frame.is_corrupt or frame.pts is None or frame.pts > min(wanted):
                             return
                         if frame.pts in wanted:
+                            self._scan.canvas.note(frame, stream)
                             yield frame
                             wanted.remove(frame.pts)
                         if not wanted:
