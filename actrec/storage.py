@@ -16,6 +16,7 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from actrec.errors import ActrecError
+from actrec.outputs import Output
 
 _FULL = "Free some space, or choose another disk, and run the same command again"
 _LOCKED = "Choose a folder that you may write to"
@@ -23,6 +24,8 @@ _REMEDIES = dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], _FULL) | {e
 
 # NumPy parses an array's header with `ast`, which Python 3.11 can fail to do in two threads at once.
 NUMPY_HEADERS = threading.Lock()
+
+SCRATCH = re.compile(r"\.[0-9a-f]{32}(\.\w+)?")  # the name of a file that is still being written
 
 Stamp = tuple[str, int, int, int, int]
 
@@ -40,16 +43,36 @@ def _folder(variable: str, default: str) -> Path:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch name beside `path`, and move it into place once it is written whole."""
+def atomic(path: Path, output: Output | None = None) -> Iterator[Path]:
+    """Yield a scratch name beside `path`, and move it into place once it is written whole.
+
+    A file of `output`, or of a run, is recorded there and replaces nothing of the user's.
+    The others lie in actrec's own stores, such as the cache.
+    """
+    with scratch_for(path) as scratch:
+        yield scratch
+        if output := output or Output.run_holding(path):
+            output.place({path: scratch})
+        else:
+            scratch.replace(path)
+
+
+@contextmanager
+def scratch_for(path: Path) -> Iterator[Path]:
+    """An empty hidden file beside `path`, which is deleted unless it has been moved."""
     scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     with writing_in(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            scratch.touch()
             yield scratch
-            scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def require_writable(path: Path) -> None:
+    with scratch_for(path):
+        pass
 
 
 @contextmanager

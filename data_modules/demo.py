@@ -1,5 +1,6 @@
 """A small synthetic dataset that is drawn on first use."""
 
+import re
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -32,27 +33,39 @@ class Demo(ActionData):
 
     def find(self) -> Listing:
         root = self.root or cache_folder() / "demo"
-        own = {action.replace(" ", "_") for action in ACTIONS}
-        if any(entry.name not in own for entry in root.glob("[!.]*")):
-            remedy = "Give it an empty folder, or train on your own clips with the experiment `folder`"
-            raise BadFile(root, "the demo would draw its figures among other files", remedy)
-        recordings, tested = [], set()
+        recordings, tested, missing = [], set(), []
         for (number, action), actor, take in product(enumerate(ACTIONS), range(self.actors), range(self.takes)):
             name = f"{action.replace(' ', '_')}/actor{actor:02}_take{take}"
             video, skeleton = root / f"{name}.mp4", root / f"{name}.npz"
             if not (video.exists() and skeleton.exists()):
-                figure = Actor.random(np.random.default_rng(actor))
-                _save(video, skeleton, *film(ACTIONS[action], figure, np.random.default_rng([1, number, actor, take])))
+                missing.append((video, skeleton, action, actor, [1, number, actor, take]))
             recordings.append(Recording(name, (action,), video, skeleton, f"actor{actor:02}"))
             tested |= {name} if actor % 3 == 2 else set()
+        if missing:
+            _require_only_figures(root)
+        for video, skeleton, action, actor, seed in missing:
+            figure = Actor.random(np.random.default_rng(actor))
+            _save(video, skeleton, *film(ACTIONS[action], figure, np.random.default_rng(seed)))
         ids = [recording.id for recording in recordings]
         fold = Fold("actors", tuple(clip for clip in ids if clip not in tested), tuple(sorted(tested)))
         return Listing(recordings, Labels(tuple(sorted(ACTIONS))), [fold], LAYOUT)
 
 
+def _require_only_figures(root: Path) -> None:
+    """A figure's joints are saved first, so a video without them is not the demo's."""
+    folders = {action.replace(" ", "_") for action in ACTIONS}
+    files = list(root.glob("[!.]*/[!.]*"))
+    if any(entry.name not in folders for entry in root.glob("[!.]*")) or not all(
+        re.fullmatch(r"actor\d+_take\d+\.(mp4|npz)", file.name) and file.with_suffix(".npz").exists() for file in files
+    ):
+        remedy = "Give it an empty folder, or train on your own clips with the experiment `folder`"
+        raise BadFile(root, "the demo would draw its figures among other files", remedy)
+
+
 def _save(video: Path, skeleton: Path, frames: np.ndarray, world: np.ndarray, image: np.ndarray) -> None:
-    with atomic(skeleton) as scratch:
-        np.savez(scratch, joints=LAYOUT, world=world, image=image)
+    if not skeleton.exists():
+        with atomic(skeleton) as scratch:
+            np.savez(scratch, joints=LAYOUT, world=world, image=image)
     with atomic(video) as scratch, av.open(scratch, "w") as container:
         stream = container.add_stream("libx264", FPS, {"preset": "veryfast", "crf": "20", "threads": "1"})
         stream.height, stream.width = frames.shape[1:3]

@@ -89,6 +89,7 @@ def test_frames_are_sent_when_asked_for_and_a_new_run_has_new_ids(data, tmp_path
     first, second = read_runs(tmp_path / "run.1"), read_runs(tmp_path / "run")
     assert len(list(second[-1].folder.glob("files/media/images/*.jpg"))) == 2
     assert len({run.info.run_id for run in first + second}) == 4
+    assert set(tmp_path.glob("run/wandb/offline-run-*")) == {run.folder for run in second}
     assert second[0].history["fold0/train/loss"] == first[0].history["fold0/train/loss"] != []  # the fit was kept
 
 

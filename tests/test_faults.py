@@ -99,14 +99,15 @@ def test_a_damaged_fit_is_trained_again_and_the_finished_run_is_kept(data, tmp_p
     experiment("folder", data, run, *QUICK)
     before, key = logits(run), json.loads((run / "folds/0/pose/fit.json").read_text())["key"]
     (run / "notes.txt").write_text("mine")
-    (damaged := run / "folds/0/pose" / name).write_bytes(damaged.read_bytes()[:-9])
+    (damaged := run / "folds/0/pose" / name).write_bytes(cut := damaged.read_bytes()[:-9])
     (run / f"folds/0/pose/{key}.ckpt").write_bytes(b"PK damaged")
     experiment("folder", data, run, *QUICK)
     printed = capsys.readouterr().err
     assert "1 of 2 fits are unchanged" in printed
     assert "is damaged, so that fit starts again" in printed
     np.testing.assert_array_equal(logits(run), before)
-    assert (tmp_path / "run.1/notes.txt").read_text() == "mine"
+    assert (run / "notes.txt").read_text() == "mine"
+    assert (tmp_path / "run.1/folds/0/pose" / name).read_bytes() == cut
 
 
 @pytest.mark.parametrize("loaders", [0, 1])

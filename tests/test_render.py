@@ -65,6 +65,7 @@ def test_a_label_is_kept_inside_the_frame():
 
 def test_a_movie_is_one_that_browsers_play(tmp_path):
     path, times = tmp_path / "http:new" / "a.mp4", [0, 0.04, 0.5, 0.54]
+    path.parent.mkdir()
     with Movie(path) as movie:
         for seconds in times:
             movie.write(np.full((33, 51, 3), (200, 40, 90), np.uint8), seconds, 25)

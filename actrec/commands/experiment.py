@@ -4,14 +4,15 @@ from pathlib import Path
 from actrec.console import say
 from actrec.features.cache_space import in_use
 from actrec.reporting.dashboard import Dashboard, trial
-from actrec.reporting.report import REPORT, Chapter, write_report
+from actrec.reporting.report import Chapter, require_room_for_report, write_report
 from actrec.reporting.results import print_results, summarise
+from actrec.run_files import REPORT
 from actrec.runs import Run
 from actrec.storage import write_json
 from actrec.training.config import load_experiment
 from actrec.training.engine import quieten_lightning
 from actrec.training.experiment import Prepared, prepare, train
-from actrec.training.output import reserved
+from actrec.training.output import require_room, reserved
 from actrec.training.ranks import Ranks
 
 
@@ -24,6 +25,9 @@ def main(args: Namespace) -> int:
         ranks.serve()
         return 0
     with reserved(run) as run_lock, in_use() as cache_lock:
+        require_room(run, experiment)
+        if not args.no_report:
+            require_room_for_report(run.root / REPORT)
         ranks.require_shared([run_lock, cache_lock])
         _run(prepare(experiment, run, ranks), ranks, args)
     say(f"The run is in {run.root}.")

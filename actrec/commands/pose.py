@@ -9,10 +9,12 @@ from actrec.export.graphs import write_pose
 from actrec.features.cache_space import in_use
 from actrec.features.pose_targets import SOLID
 from actrec.nets.pose_net import PoseNet, load_pose_net
+from actrec.outputs import Output
 from actrec.pose.trained import CARD, FORMAT, GRAPH, graph_digest
 from actrec.reporting.tables import percent, print_table
-from actrec.runs import Run
-from actrec.storage import write_bytes, write_json
+from actrec.run_files import CHECKPOINTS
+from actrec.runs import METRICS, WEIGHTS, Run
+from actrec.storage import atomic, write_bytes, write_json
 from actrec.training.engine import quieten_lightning
 from actrec.training.output import reserved
 from actrec.training.pose_config import Recipe, load_recipe
@@ -28,6 +30,11 @@ class _Folder(Run):
         """What tells a pose network's folder from any other."""
         return self.root / ".actrec-pose"
 
+    def files(self) -> list[Path]:
+        """Those of a network that is not finished."""
+        names = ("recipe.yaml", "scores.json", METRICS, WEIGHTS, GRAPH)
+        return [self.manifest_file, *(self.root / name for name in names), *self.root.glob(CHECKPOINTS)]
+
 
 def main(args: Namespace) -> int:
     quieten_lightning()
@@ -37,9 +44,10 @@ def main(args: Namespace) -> int:
     if not ranks.is_first:
         ranks.serve()
         return 0
-    with reserved(folder) as lock, in_use() as cache_lock:
-        if (folder.root / CARD).exists():
-            raise BadFile(folder.root, "it holds a finished pose network", "Give another --out, or delete it")
+    if (folder.root / CARD).exists():
+        raise BadFile(folder.root, "it holds a finished pose network", "Give another --out, or delete it")
+    with reserved(folder, folder.files() if folder.manifest_file.exists() else []) as lock, in_use() as cache_lock:
+        Output.of_run(folder.root).require_free(path for path in folder.files() if path.suffix != ".ckpt")
         ranks.require_shared([lock, cache_lock])
         examples = gather_examples(recipe, ranks)
         write_bytes(folder.manifest_file, b"")
@@ -96,7 +104,8 @@ def _print(name: str, results: dict[str, Any]) -> None:
 
 
 def _finish(folder: Path, net: PoseNet, examples: dict[str, Examples]) -> None:
-    write_pose(folder / GRAPH, net)
+    with atomic(folder / GRAPH) as scratch:
+        write_pose(scratch, net)
     card = {
         "format": FORMAT,
         "digest": graph_digest((folder / GRAPH).read_bytes()),
@@ -105,5 +114,5 @@ def _finish(folder: Path, net: PoseNet, examples: dict[str, Examples]) -> None:
         "learnt": [asdict(clip) for each in examples.values() for clip in each.learnt],
     }
     write_json(folder / CARD, card)
-    for checkpoint in folder.glob("[0-9a-f]" * 32 + ".ckpt"):
-        checkpoint.unlink()
+    output = Output.of_run(folder)
+    output.remove(output.unchanged(folder.glob(CHECKPOINTS)))

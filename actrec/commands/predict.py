@@ -1,8 +1,6 @@
 import json
 from argparse import Namespace
-from collections.abc import Iterator
 from dataclasses import asdict
-from itertools import chain, count
 from pathlib import Path
 
 from actrec.console import say
@@ -12,11 +10,15 @@ from actrec.inference.people import clip_of_each_person
 from actrec.inference.predictor import Prediction, Probabilities
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.render import render_clip
+from actrec.outputs import free_names
+from actrec.storage import require_writable
 
 _TOP = 3
 
 
 def main(args: Namespace) -> int:
+    if args.render:
+        require_writable(args.render / "clip.mp4")
     recognizer = Recognizer.load(args.run, args.fold, args.estimate_joints)
     skeletons = not recognizer.source.estimator
     paths = [path for given in args.paths for path in find_clips(given.expanduser(), skeletons)]
@@ -48,10 +50,9 @@ def _predict(recognizer: Recognizer, path: Path, args: Namespace, movie: Path | 
 
 
 def _free_name(folder: Path, clip: Path, taken: set[str]) -> Path:
-    """No render replaces an input, or the render of another clip of the same name."""
+    """No render replaces a file of the user's, an input, or the render of another clip of the same name."""
     stem = clip.resolve().name if clip.is_dir() else clip.stem
-    names: Iterator[str] = chain([f"{stem}.mp4"], (f"{stem}-{number}.mp4" for number in count(2)))
-    path = next(folder / name for name in names if str((folder / name).resolve()).casefold() not in taken)
+    path = next(name for name in free_names(folder / f"{stem}.mp4") if str(name.resolve()).casefold() not in taken)
     taken.add(str(path.resolve()).casefold())
     return path
 

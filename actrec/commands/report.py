@@ -3,7 +3,8 @@ from pathlib import Path
 
 from actrec.console import say
 from actrec.errors import BadFile
-from actrec.reporting.report import REPORT, Chapter, write_report
+from actrec.reporting.report import Chapter, require_room_for_report, write_report
+from actrec.run_files import REPORT
 from actrec.runs import Run
 
 
@@ -14,6 +15,7 @@ def main(args: Namespace) -> int:
         path /= REPORT
     if path.suffix.lower() not in (".html", ".htm"):
         raise BadFile(path, "a report is a web page", "Give --out a folder, or a name that ends in .html")
+    require_room_for_report(path)
     write_report([Chapter.read(run, args.examples) for run in runs], path)
     say(f"The report is in {path}.")
     return 0

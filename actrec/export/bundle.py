@@ -1,5 +1,6 @@
 """Writing an export's folder. docs/export.md describes the files."""
 
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,21 +17,30 @@ from actrec.imports import TRUST
 from actrec.inference.recognizer import Recognizer
 from actrec.pose.estimator import WEIGHTS_FOLDER
 from actrec.specs import to_spec
-from actrec.storage import write_json
+from actrec.storage import write_json, writing_in
+
+_UNFINISHED = ".actrec-unfinished-"
 
 
 def export(recognizer: Recognizer, folder: Path) -> None:
-    """Fill a new or empty folder. An export that fails leaves it empty."""
+    """Fill a new or empty folder. Nothing shows in it until all is written, and the manifest comes last."""
     if folder.is_file():
         raise BadFile(folder, "it is a file", "Give a new or empty folder")
-    if folder.is_dir() and (other := min(folder.iterdir(), default=None)):
+    _require_empty(folder)
+    with writing_in(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        for killed in folder.glob(f"{_UNFINISHED}*"):
+            shutil.rmtree(killed)
+        with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=folder) as name:
+            write_json((scratch := Path(name)) / MANIFEST, _write(recognizer, scratch))
+            _require_empty(folder)
+            for each in sorted(scratch.iterdir(), key=lambda each: each.name == MANIFEST):
+                each.rename(folder / each.name)
+
+
+def _require_empty(folder: Path) -> None:
+    if other := min((each for each in folder.glob("*") if not each.name.startswith(_UNFINISHED)), default=None):
         raise BadFile(folder, f"it already holds files, such as {other.name}", "Give a new or empty folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="unfinished-", dir=folder) as scratch:
-        manifest = _write(recognizer, Path(scratch))
-        for each in list(Path(scratch).iterdir()):
-            each.rename(folder / each.name)
-    write_json(folder / MANIFEST, manifest)
 
 
 def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """The disk space that the cache takes: measuring it, asking for more, and giving it back."""
 
+import re
 import shutil
 import uuid
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import get_args
 
@@ -13,7 +14,7 @@ from rich.filesize import decimal
 
 from actrec.errors import ActrecError
 from actrec.features.cache import Kind
-from actrec.storage import cache_folder, writing_in
+from actrec.storage import SCRATCH, cache_folder, writing_in
 
 # $ACTREC_CACHE may name a folder that holds other things too, so only these are ever counted or deleted.
 _KINDS = get_args(Kind)
@@ -25,7 +26,7 @@ def sizes() -> Counter[str]:
     """Bytes of each kind of entry, in all formats."""
     found = Counter(dict.fromkeys(_KINDS, 0))
     for folder in _folders():
-        found[folder.parent.name] += sum(file.stat().st_size for file in folder.glob("[!.]*"))
+        found[folder.parent.name] += sum(file.stat().st_size for file in folder.iterdir() if _is_entry(file))
     return found
 
 
@@ -55,14 +56,23 @@ def in_use() -> Iterator[Path]:
 
 
 def clear() -> None:
-    for path in cache_folder().glob(".actrec-users/*"):
+    for path in cache_folder().glob(f".actrec-users/{'[0-9a-f]' * 32}"):
         try:
             FileLock(path, blocking=False).acquire().lock.release()
         except Timeout:
             raise ActrecError(f"An experiment is using {cache_folder()}. Clear it when that has ended.") from None
         path.unlink(missing_ok=True)
     for folder in _folders():
-        shutil.rmtree(folder)
+        for file in folder.iterdir():
+            if _is_entry(file) or SCRATCH.fullmatch(file.name):
+                file.unlink()
+        with suppress(OSError):  # it holds something else
+            folder.rmdir()
+
+
+def _is_entry(file: Path) -> bool:
+    """An entry's name is its record: a digest that begins with its folder's name."""
+    return bool(re.fullmatch(rf"{file.parent.name}[0-9a-f]{{30}}\.\w+", file.name))
 
 
 def _folders() -> list[Path]:

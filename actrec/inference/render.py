@@ -10,14 +10,15 @@ from typing import Self
 import av
 import numpy as np
 
-from actrec.errors import BadFile
 from actrec.features.extract import Clip
 from actrec.inference.explain import ClipView, Overlay, PlainView, paint, plain_view
 from actrec.inference.people import assemble, clip_frames
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.timeline import Timeline
 from actrec.inference.windows import Tick
+from actrec.outputs import Output
 from actrec.readers.stream import Frame
+from actrec.storage import atomic
 
 _TICK = Fraction(1, 90_000)
 _BT601 = 6  # the colours that FFmpeg converts to; a browser would guess others for a large picture
@@ -27,9 +28,6 @@ class Movie:
     """H.264 in yuv420p, with its index at the front. Each frame keeps its own time."""
 
     def __init__(self, path: Path) -> None:
-        if path.suffix.lower() != ".mp4":
-            raise BadFile(path, "a rendered video is an MP4 file", "End its name in .mp4")
-        path.parent.mkdir(parents=True, exist_ok=True)
         self._container = av.open(f"file:{path.absolute()}", "w", "mp4", options={"movflags": "faststart"})
         self._stream: av.VideoStream | None = None
         self._stamp = -1
@@ -67,7 +65,7 @@ def render_clip(
     """Draw each subject on the clip. A subject is a person's number or None, their own clip, and their labels."""
     plain = plain_view(clip)
     views = [(ClipView(recognizer, own, plain), caption(labels, person), person) for person, own, labels in subjects]
-    with Movie(path) as movie:
+    with atomic(path, Output.at(path)) as scratch, Movie(scratch) as movie:
         for frame in clip_frames(clip):
             overlays = [
                 replace(view.overlay(view.at(frame.seconds)), label=label, personal=person is not None)

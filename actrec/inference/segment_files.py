@@ -7,11 +7,11 @@ from dataclasses import astuple, fields
 from pathlib import Path
 
 from actrec.inference.segments import Segment
-from actrec.storage import atomic, inert
+from actrec.storage import inert
 
 
 def write_csv(path: Path, segments: Sequence[Segment]) -> None:
-    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
         rows = [[field.name for field in fields(Segment)], *map(astuple, segments)]
         csv.writer(file).writerows(map(inert, row) for row in rows)
 
@@ -22,8 +22,7 @@ def write_vtt(path: Path, segments: Sequence[Segment]) -> None:
         who = "" if segment.person is None else f"#{segment.person} "
         text = html.escape(" ".join(segment.label.split()), quote=False)
         cues.append(f"{clock(segment.start)} --> {clock(segment.end)}\n{who}{text}\n")
-    with atomic(path) as scratch:
-        scratch.write_text("\n".join(cues), encoding="utf-8")
+    path.write_text("\n".join(cues), encoding="utf-8")
 
 
 def clock(seconds: float) -> str:

@@ -1,7 +1,8 @@
 """One self-contained page for one run or several, with its tables beside it as CSV and LaTeX."""
 
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from zipfile import BadZipFile
@@ -18,10 +19,9 @@ from actrec.reporting.examples import Example, make_examples
 from actrec.reporting.findings import clip_sheet, run_sheets
 from actrec.reporting.results import caveats
 from actrec.reporting.sheets import Sheet, points
+from actrec.run_files import report_files, report_output, tables_folder
 from actrec.runs import Run
-from actrec.storage import atomic
-
-REPORT = "report.html"
+from actrec.storage import require_writable, scratch_for
 
 
 @dataclass(frozen=True)
@@ -44,26 +44,38 @@ class Chapter:
         return cls(analysis, run_sheets(analysis), make_examples(analysis, examples), config)
 
 
+def require_room_for_report(path: Path) -> None:
+    """Refuse, before any work, a report that would replace a file of the user's."""
+    report_output(path).require_free(report_files(path))
+    require_writable(path)
+
+
 def write_report(chapters: Sequence[Chapter], path: Path) -> None:
+    """No file is replaced until all are written."""
     analyses = [chapter.analysis for chapter in chapters]
-    titles, tables = run_titles(analyses), path.with_name(f"{path.stem}-tables")
+    titles, tables = run_titles(analyses), tables_folder(path)
     compared = comparison_sheets(analyses) if len(chapters) > 1 else {}
     page = _environment().get_template("report.html")
-    with atomic(path) as scratch:
-        text = page.render(chapters=chapters, titles=titles, compared=compared, same_test=same_test(analyses))
-        scratch.write_text(text, "utf-8")
-    _export(compared, tables)
+    text = page.render(chapters=chapters, titles=titles, compared=compared, same_test=same_test(analyses))
+    writers = _writers(compared, tables)
     for title, chapter in zip(titles, chapters, strict=True):
         folder = tables / title if compared else tables
-        _export(chapter.sheets, folder)
-        clip_sheet(chapter.analysis).save_csv(folder / "clips.csv")
+        writers |= _writers(chapter.sheets, folder) | {folder / "clips.csv": clip_sheet(chapter.analysis).save_csv}
+    # The last newline tells the page from one that `report_output` would adopt.
+    writers[path] = lambda scratch: scratch.write_text(f"{text}\n", "utf-8")
+    with ExitStack() as stack:
+        files = {file: stack.enter_context(scratch_for(file)) for file in writers}
+        for file, write in writers.items():
+            write(files[file])
+        report_output(path).place(files)
 
 
-def _export(sheets: dict[str, Sheet], folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, sheet in sheets.items():
-        sheet.save_csv(folder / f"{name}.csv")
-        sheet.save_latex(folder / f"{name}.tex")
+def _writers(sheets: dict[str, Sheet], folder: Path) -> dict[Path, Callable[[Path], object]]:
+    return {
+        folder / f"{name}{suffix}": save
+        for name, sheet in sheets.items()
+        for suffix, save in ((".csv", sheet.save_csv), (".tex", sheet.save_latex))
+    }
 
 
 def _environment() -> Environment:

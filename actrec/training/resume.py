@@ -14,6 +14,7 @@ from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.plugins import TorchCheckpointIO
 
 from actrec.console import say
+from actrec.outputs import Output
 from actrec.runs import METRICS
 from actrec.storage import write_bytes
 
@@ -45,6 +46,18 @@ class Resumable(Callback):
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         trainer.strategy.checkpoint_io = _WholeFiles()
+        if output := self._output(trainer):
+            output.expect(self.checkpoint.with_name(METRICS))
+
+    def teardown(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        if output := self._output(trainer):
+            trainer.loggers[0].save()
+            output.adopt([self.checkpoint.with_name(METRICS)])
+
+    def _output(self, trainer: Trainer) -> Output | None:
+        """The run to record the curves in, if this process's logger writes them there."""
+        logs = trainer.is_global_zero and isinstance(trainer.logger, CSVLogger)
+        return Output.run_holding(self.checkpoint) if logs else None
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         if isinstance(trainer.logger, CSVLogger):
