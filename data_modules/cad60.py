@@ -28,7 +28,7 @@ class CAD60(PublicData):
 
     title = "CAD-60"
     folder_name = "cad60"
-    source = "http://pr.cs.cornell.edu/humanactivities/data.php"
+    source = "its author, Jaeyong Sung, on request (http://pr.cs.cornell.edu/humanactivities/ is down)"
     contents = "data1/activityLabel.txt, with data1/<id>.txt, data1/<id>/RGB_1.png or both, and so on to data4"
 
     def find(self) -> Listing:

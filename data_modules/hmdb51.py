@@ -26,7 +26,7 @@ class HMDB51(PublicData):
 
     title = "HMDB-51"
     folder_name = "hmdb51"
-    source = "https://serre-lab.clps.brown.edu/resource/hmdb-a-large-human-motion-database/"
+    source = "https://serre.lab.brown.edu/hmdb51.html"
     contents = (
         "hmdb51_org/<class>/*.avi (each class is a RAR archive inside the download) and "
         "testTrainMulti_7030_splits/<class>_test_split1.txt"

@@ -28,7 +28,7 @@ class MSRDaily(PublicData):
 
     title = "MSRDailyActivity3D"
     folder_name = "msr_daily"
-    source = "https://wangjiangb.github.io/my_data.html"
+    source = "its author, Jiang Wang (https://wangjiangb.github.io/my_data.html now offers only cropped depth)"
     contents = "a01_s01_e01_skeleton.txt, a01_s01_e01_rgb.avi or both"
 
     def find(self) -> Listing:

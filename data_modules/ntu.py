@@ -24,6 +24,7 @@ ACTIONS = (
     *("give something", "touch someone's pocket", "shake hands", "walk towards", "walk apart"),
 )
 TRAINING_SUBJECTS = {f"P{n:03}" for n in (1, 2, 4, 5, 8, 9, *range(13, 20), 25, 27, 28, 31, 34, 35, 38)}
+MISSING_LIST = "Matlab/NTU_RGBD_samples_with_missing_skeletons.txt from https://github.com/shahroudy/NTURGB-D"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -40,7 +41,10 @@ class NTU(PublicData):
     title = "NTU RGB+D"
     folder_name = "ntu"
     source = "https://rose1.ntu.edu.sg/dataset/actionRecognition/"
-    contents = "nturgb+d_skeletons/S001C001P001R001A001.skeleton, nturgb+d_rgb/S001C001P001R001A001_rgb.avi or both"
+    contents = (
+        "nturgb+d_skeletons/S001C001P001R001A001.skeleton, nturgb+d_rgb/S001C001P001R001A001_rgb.avi or both, "
+        f"and {MISSING_LIST}"
+    )
 
     def find(self) -> Listing:
         clip = r"(S\d{3}C\d{3}P\d{3}R\d{3}A\d{3})"
@@ -64,6 +68,11 @@ class NTU(PublicData):
             notes.append(f"{later:,} clips of NTU RGB+D 120's further actions are left out.")
         if unusable:
             notes.append(f"{unusable:,} clips on the authors' list of missing skeletons are left out.")
+        if not lists:
+            notes.append(
+                "The authors' list of 302 clips with missing skeletons is not here, and only about half of those can "
+                f"be told from their files. To follow the protocol, put {MISSING_LIST} in the dataset's folder."
+            )
         if self.protocol == "cross_subject":
             fold = hold_out(self.protocol, recordings, lambda clip: clip.group not in TRAINING_SUBJECTS)
         else:

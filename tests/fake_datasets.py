@@ -40,9 +40,9 @@ def figure(layout, action, name, frames=None):
     return (joints + place + random.normal(0, 0.01, joints.shape)).round(4)
 
 
-def fractions(world):
-    """Where a Kinect's picture shows the joints, from 0 to 1."""
-    return 0.5 + 571.26 * world[..., :2] / world[..., 2:] / (640, -480)
+def fractions(world, focal=531.15):
+    """Where a Kinect's colour picture shows the joints, from 0 to 1."""
+    return 0.5 + focal * world[..., :2] / world[..., 2:] / (640, -480)
 
 
 def pictures(world, action, name):
@@ -232,7 +232,7 @@ def write_nw_ucla_original(root, rgb=True, skeletons=True):
         write_text(folder / "fileList.txt", [*(f"{number} {time}" for number, time in stamps), ""])
         for n, (stem, body) in enumerate(zip(stems, world, strict=True)):
             bodies = [body + np.array([1.2, 0, 0.5]), body] if n == 4 else [body]
-            rows = [_numbers([*point, 1], ",") for joints in bodies for point in joints]
+            rows = [_numbers([*point, 2 - (j == 7)], ",") for joints in bodies for j, point in enumerate(joints)]
             if skeletons and n != 3:
                 write_text(folder / f"{stem}_skeletons.txt", [] if n == 2 else [str(len(bodies)), *rows, ""])
             write_depth(folder / f"{stem}_depth.png")
@@ -247,7 +247,7 @@ def msr_lines(frames):
     for bodies in frames:
         lines.append(str(40 * len(bodies)))
         for world in bodies:
-            for point, at in zip(world, fractions(world), strict=True):
+            for point, at in zip(world, fractions(world, focal=571.26), strict=True):
                 lines += [_numbers([*point, 1]), _numbers([*at, 8000 * point[2], 0])]
     return [*lines, ""]
 

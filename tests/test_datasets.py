@@ -143,6 +143,26 @@ def test_the_releases_of_ucf11_are_not_mixed(tmp_path):
     assert "Both releases" in listing.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("kind", "advice"),
+    [
+        (HMDB51, "https://serre.lab.brown.edu/hmdb51.html"),
+        (CAD60, "on request"),
+        (MSRDaily, "only cropped depth"),
+        (NTU, "github.com/shahroudy/NTURGB-D"),
+    ],
+)
+def test_downloads_that_have_moved_are_named(tmp_path, kind, advice):
+    with pytest.raises(ActrecError, match=advice):
+        kind(root=tmp_path).find()
+
+
+def test_ntu_says_when_the_list_of_missing_skeletons_is_absent(tmp_path):
+    root = fake.write_ntu(tmp_path, rgb=False)
+    next(root.rglob("*missing_skeletons.txt")).unlink()
+    assert "shahroudy/NTURGB-D" in NTU(root=root).find().notes[-1]
+
+
 def test_ntu_leaves_out_listed_clips_and_later_actions(tmp_path):
     root = fake.write_ntu(tmp_path, rgb=False)
     (root / "nturgb+d_skeletons" / "S018C001P008R001A061.skeleton").touch()

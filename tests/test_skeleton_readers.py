@@ -223,6 +223,7 @@ def test_nw_ucla_original_form_matches_its_json_form_and_its_pictures(tmp_path):
     close(skeleton.world, wanted)
     assert skeleton.frames is None
     assert not skeleton.confidence[0, 2:4].any()
+    assert skeleton.confidence[0, 0, 6:8].tolist() == [1, 0.5]  # tracked, and inferred
     (clip / "frame_1_tc_1_rgb.jpg").touch()
     assert read_skeleton(clip / "fileList.txt").frames.tolist() == list(range(1, wanted.shape[1] + 1))
 

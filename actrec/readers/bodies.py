@@ -24,7 +24,7 @@ PEOPLE = 2
 UNSURE = 0.1  # the confidence of a position that its source marks as a guess
 
 KINECT_SIZE = (640, 480)
-KINECT_FOCAL = 571.26  # pixels; it reproduces the image rows of MSRDailyActivity3D from its world rows
+COLOUR_FOCAL, DEPTH_FOCAL = 531.15, 571.26  # pixels at that size: the nominal values in the Kinect SDK
 STEP = 1.0  # metres: a body that appears this near to where one vanished is the same person
 
 
@@ -69,8 +69,8 @@ def filled_lines(path: Path) -> Iterator[str]:
     return filter(None, read_lines(path))
 
 
-def project(world: np.ndarray, focal: float = KINECT_FOCAL, size: tuple[int, int] = KINECT_SIZE) -> np.ndarray:
-    """Give the pixels, (..., 2), of points in a Kinect's camera space, (..., 3)."""
+def project(world: np.ndarray, focal: float = COLOUR_FOCAL, size: tuple[int, int] = KINECT_SIZE) -> np.ndarray:
+    """Give the pixels in a Kinect's colour picture, (..., 2), of points in its camera space, (..., 3)."""
     depth = np.maximum(world[..., 2:], 0.1)
     return np.array(size) / 2 + focal * world[..., :2] * (1, -1) / depth
 

@@ -5,11 +5,21 @@ from pathlib import Path
 import numpy as np
 
 from actrec.layouts import KINECT20
-from actrec.readers.bodies import KINECT_SIZE, MAX_BODIES, MAX_FRAMES, count, filled_lines, from_bodies, table
+from actrec.readers.bodies import (
+    COLOUR_FOCAL,
+    DEPTH_FOCAL,
+    KINECT_SIZE,
+    MAX_BODIES,
+    MAX_FRAMES,
+    count,
+    filled_lines,
+    from_bodies,
+    table,
+)
 from actrec.records import Skeleton
 
 JOINTS = len(KINECT20)
-ROWS = 2 * JOINTS  # a joint in metres, then in fractions of the image
+ROWS = 2 * JOINTS  # a joint in metres, then in fractions of the depth map
 
 
 def read_msr_daily(path: Path) -> Skeleton:
@@ -32,5 +42,6 @@ def read_msr_daily(path: Path) -> Skeleton:
     if at != len(lines):
         raise ValueError(f"its {length} frames take {at} lines, and it has {len(lines)}")
     joints = table(rows, (0, 1, 2)).reshape(-1, JOINTS, 2, 3)
-    world, image = joints[:, :, 0], joints[:, :, 1, :2] * KINECT_SIZE
+    world = joints[:, :, 0]
+    image = (0.5 + (joints[:, :, 1, :2] - 0.5) * COLOUR_FOCAL / DEPTH_FOCAL) * KINECT_SIZE
     return from_bodies(KINECT20, length, frames, world, np.ones(world.shape[:2]), image)

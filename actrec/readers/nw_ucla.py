@@ -60,8 +60,8 @@ def read_nw_ucla_frames(path: Path) -> Skeleton:
         rows += joints
         count(len(rows), "lines of joints", MAX_LINES)
     values = table(rows, range(4), ",").reshape(-1, JOINTS, 4)
-    world = values[..., :3]
-    skeleton = from_bodies(KINECT20, len(stamps), frames, world, values[..., 3], project(world))
+    world, state = values[..., :3], values[..., 3]  # 0 not tracked, 1 inferred, 2 tracked
+    skeleton = from_bodies(KINECT20, len(stamps), frames, world, state / 2, project(world))
 
     pictures = sorted(int(found[1]) for file in path.parent.iterdir() if (found := RGB_FRAME.fullmatch(file.name)))
     numbers = [int(number) for number, _ in stamps]
