@@ -1,8 +1,9 @@
 """What each recording's files hold, learnt once for each version of the files."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -17,43 +18,88 @@ from actrec.readers.video import Video
 from actrec.records import Recording, Skeleton
 from actrec.storage import Stamp, digest, file_digest, read_json, stamp, write_json
 
+_WHOLE = (None, None)  # start and end
+_ROUNDING = 1.0  # seconds by which a clip may end after its file
+
 
 @dataclass(frozen=True)
 class Facts:
     seconds: float
-    video: str | None  # a digest of the content, equal for exact copies
-    skeleton: str | None  # a digest of the coordinates
+    video: str | None  # a digest of the content, equal for exact copies; for a part, @start-end follows
+    skeleton: str | None  # a digest of the coordinates, likewise
     details: str | None  # a digest of the rest of the skeleton
     layout: list[str] | None
     has_body: bool
     offers: list[str]  # in the words of `Extractor.needs`
 
 
-def survey(recording: Recording, layout: Layout | None) -> Facts:
-    """Raise BadFile for whatever shows without decoding the video."""
-    part = (recording.start, recording.end)
-    path = entry("facts", [*_stamps_of(recording), layout, part], ".json")
-    try:
-        return Facts(**read_json(path))
-    except (OSError, ValueError, TypeError):  # not there yet, or damaged
-        pass
-    seconds, video, coordinates, skeleton, offers = 0.0, None, None, None, []
-    if recording.skeleton:
-        skeleton = parsed_skeleton(recording.skeleton, layout)
+def by_files(recordings: Iterable[Recording]) -> list[list[Recording]]:
+    """Put the clips that are cut from the same files together."""
+    found = defaultdict(list)
+    for recording in recordings:
+        found[recording.video, recording.skeleton].append(recording)
+    return list(found.values())
+
+
+def survey(clips: Sequence[Recording], layout: Layout | None) -> list[Facts | BadFile]:
+    """Check clips of the same files, for whatever shows without decoding. A fault of the files is raised."""
+    path = entry("facts", [*_stamps_of(clips[0]), layout, [(clip.start, clip.end) for clip in clips]], ".json")
+    with suppress(OSError, ValueError, TypeError):  # not there yet, or damaged
+        return [Facts(**each) for each in read_json(path)]
+    skeleton = parsed_skeleton(clips[0].skeleton, layout) if clips[0].skeleton else None
+    video = Video(clips[0].video) if clips[0].video else None
+    whole = _whole(video, skeleton)
+    length = video.file_end if video else whole.seconds
+    past_end = [_past_end(clip, length) for clip in clips]
+    if len(errors := list(filter(None, past_end))) > len(clips) / 2:  # then the times that fit do so by chance
+        raise errors[0]
+    found = [error or _part(clip, whole, video) for clip, error in zip(clips, past_end, strict=True)]
+    if len(usable := [asdict(each) for each in found if isinstance(each, Facts)]) == len(found):
+        write_json(path, usable)
+    return found
+
+
+def _whole(video: Video | None, skeleton: Skeleton | None) -> Facts:
+    facts = Facts(0.0, None, None, None, None, False, [])
+    if skeleton:
         arrays = {"2D joints": skeleton.image, "3D joints": skeleton.world}
-        offers = ["joints", *(name for name, array in arrays.items() if array is not None)]
-        coordinates = _hashes(*arrays.values(), part)
-        whole = skeleton.confidence.shape[1] / SKELETON_FPS
-        seconds = min(recording.end or whole, whole) - (recording.start or 0)
-    if recording.video:
-        seconds = float(Video(recording.video, *part).duration)
-        video = digest([file_digest(file) for file in _files(recording.video)], part)
-        offers.append("video")
-    has_body = bool(skeleton and skeleton.confidence.any())
-    details = _hashes(skeleton.confidence, skeleton.frames, skeleton.image_size) if skeleton else None
-    facts = Facts(seconds, video, coordinates, details, list(skeleton.layout) if skeleton else None, has_body, offers)
-    write_json(path, asdict(facts))
+        facts = Facts(
+            seconds=skeleton.confidence.shape[1] / SKELETON_FPS,
+            video=None,
+            skeleton=_hashes(*arrays.values(), _WHOLE),
+            details=_hashes(skeleton.confidence, skeleton.frames, skeleton.image_size),
+            layout=list(skeleton.layout),
+            has_body=bool(skeleton.confidence.any()),
+            offers=["joints", *(name for name, array in arrays.items() if array is not None)],
+        )
+    if video:
+        content = digest([file_digest(file) for file in _files(video.path)], _WHOLE)
+        facts = replace(facts, seconds=video.duration, video=content, offers=[*facts.offers, "video"])
     return facts
+
+
+def _past_end(clip: Recording, length: float) -> BadFile | None:
+    if (clip.start or 0) < length and (clip.end or 0) <= length + _ROUNDING:
+        return None
+    late = f"end at {clip.end:.10g} s" if clip.end else f"start at {clip.start:.10g} s"
+    cause = f"it lasts {length:g} s{'' if clip.video else f' at {SKELETON_FPS} frames a second'}"
+    remedy = (
+        "If the times are frame numbers or milliseconds, say so with --data.time_unit frames or --data.time_unit "
+        "milliseconds. If not, correct them; an empty `end` means the end of the file"
+    )
+    return BadFile(clip.video or clip.skeleton or clip.id, f"{cause}, and a clip of it is to {late}", remedy)
+
+
+def _part(clip: Recording, whole: Facts, video: Video | None) -> Facts | BadFile:
+    if (clip.start, clip.end) == _WHOLE:
+        return whole
+    seconds = min(clip.end or whole.seconds, whole.seconds) - (clip.start or 0)
+    try:
+        seconds = video.part(clip.start, clip.end).duration if video else seconds
+    except BadFile as problem:
+        return problem.with_traceback(None)
+    video_part, skeleton_part = (each and f"{each}@{clip.start}-{clip.end}" for each in (whole.video, whole.skeleton))
+    return replace(whole, seconds=seconds, video=video_part, skeleton=skeleton_part)
 
 
 class SurveyIndex:
@@ -61,9 +107,10 @@ class SurveyIndex:
 
     def __init__(self, recordings: Sequence[Recording], layout: Layout | None) -> None:
         stamps = sha256()
-        for each in recordings:
+        for clips in by_files(recordings):
             with suppress(BadFile):  # `survey` will report it
-                stamps.update(ascii((each.id, _stamps_of(each), each.start, each.end)).encode())
+                parts = [(each.id, each.start, each.end) for each in clips]
+                stamps.update(ascii((_stamps_of(clips[0]), parts)).encode())
         self._path = entry("surveys", [stamps.hexdigest(), layout], ".json")
 
     def load(self) -> dict[str, Facts]:

@@ -124,7 +124,7 @@ def _skeleton(
 def _seen(points: np.ndarray) -> np.ndarray:
     """Like `placed`, but a joint on which the others are centred is at zero and is not missing."""
     seen = placed(points) & ~_lost(points)
-    root = ~seen.any(axis=(0, 1)) & ~points.any(axis=-1).all(axis=(0, 1))
+    root = ~seen.any(axis=(0, 1)) & np.any((points == 0).all(axis=-1), axis=(0, 1))
     if root.sum() == 1 and (points[seen] < 0).any(axis=0).all():
         seen[..., root] = seen.any(axis=-1, keepdims=True)
     return seen

@@ -2,10 +2,9 @@
 
 import errno
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import av
@@ -13,21 +12,22 @@ import numpy as np
 from av.container import InputContainer
 
 from actrec.errors import BadFile
+from actrec.readers.bookmarks import Bookmarks
 from actrec.readers.hdr import HLG, PQ
 from actrec.readers.mp4 import claimed_frames
 from actrec.readers.pixels import DECODER_LIMIT, Canvas, Size, check_resolution, orientation
+from actrec.readers.shared import read_once
 from actrec.storage import Stamp, stamp
 
 COPY_AGAIN = "Copy or download it again, or re-encode it with ffmpeg"
 MAX_FRAMES, MAX_HOURS = 6_000_000, 24
+PYAV_18 = av.__version__.startswith("18.")
 
 # FFmpeg also knows playlists and name patterns, which would make it open other files or the network.
 _FORMATS = (
     "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg,mxf,dv,gif,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo,mjpeg,jpeg_pipe"
 )
 _STAMPED_FORMATS = {"mov", "matroska", "mpegts", "flv"}  # these store when each frame is shown
-# PyAV 18 fails on tags that are not UTF-8 unless it is told not to. 19 reads them, and has no such argument.
-_ANY_METADATA: dict = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _MISSING = np.iinfo(np.int64).min
 _PACKET = np.dtype([("pts", "i8"), ("dts", "i8"), ("length", "i8"), ("key", "?"), ("hidden", "?")])
 _PACKED = struct.Struct("=qqq??")
@@ -41,10 +41,15 @@ class Scan:
     stamps: np.ndarray | None  # (frames,) time stamps; None where they do not identify the frames
     keys: np.ndarray  # (key frames,) packets, with fields "pts" and "dts"
     plain: bool  # decord returns the right frames, with the same pixels
+    bookmarks: Bookmarks = field(default_factory=Bookmarks)  # filled as the file is decoded
 
 
-def open_container(url: str, options: dict[str, str], timeout: float | None = None) -> InputContainer:
-    return av.open(url, options=DECODER_LIMIT, container_options=options, timeout=timeout, **_ANY_METADATA)
+def open_container(
+    url: str, options: dict[str, str], timeout: float | None = None, io_open: Callable | None = None
+) -> InputContainer:
+    # PyAV 18 fails on tags that are not UTF-8 unless it is told not to. 19 reads them, and has no such argument.
+    tags: dict = {"metadata_errors": "replace"} if PYAV_18 else {}
+    return av.open(url, options=DECODER_LIMIT, container_options=options, timeout=timeout, io_open=io_open, **tags)
 
 
 @contextmanager
@@ -88,7 +93,7 @@ def scan(path: Path) -> Scan:
     return _scan(path, stamp(path))
 
 
-@lru_cache(maxsize=16)  # a long file is opened once for each of its parts
+@read_once  # a long file is opened once for each of its parts
 def _scan(path: Path, _version: Stamp) -> Scan:
     with open_video(path) as (container, stream):
         _check_length(path, 0, promised_end(container, stream, 0) - _origin(container))

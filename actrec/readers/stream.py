@@ -1,8 +1,8 @@
 """Frames in order, from a file of any length, a stream's URL or a camera. Nothing is kept of earlier frames."""
 
 import errno
-import os
 import re
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,15 +11,23 @@ from itertools import count
 from pathlib import Path
 
 import av
-import certifi
 import cv2
 import numpy as np
 from av.container import InputContainer
 
 from actrec.errors import ActrecError, BadFile
 from actrec.readers.frame_folder import FOLDER_FPS, FrameFolder
-from actrec.readers.packets import COPY_AGAIN, frame_rate, open_container, open_video, picture_start, promised_end
+from actrec.readers.packets import (
+    COPY_AGAIN,
+    PYAV_18,
+    frame_rate,
+    open_container,
+    open_video,
+    picture_start,
+    promised_end,
+)
 from actrec.readers.pixels import DECODER_LIMIT, Canvas, check_resolution, resize, shrink
+from actrec.readers.tls import HlsFetcher, trusted_file
 from actrec.readers.video import IMAGE_SUFFIXES
 
 TIMEOUT = 10.0  # seconds of silence after which a stream counts as stalled
@@ -31,6 +39,7 @@ _STREAM_OPTIONS = {
     "rtsp_flags": "prefer_tcp",
     "tls_verify": "1",  # the default only from PyAV 19 on
 }
+_BROKEN = (av.FFmpegError, OSError)  # the second is from `HlsFetcher`
 _CATCH_UP = 1.05  # a stream's backlog is played this much faster than it was filmed
 _JUMP = 1.0  # seconds by which time stamps must leap to count as a new clock
 
@@ -111,20 +120,29 @@ def _file(path: Path, max_side: int) -> Iterator[Frame]:
             raise BadFile(path, "none of its frames can be decoded", COPY_AGAIN)
 
 
-def _stream(url: str, name: str, max_side: int, timeout: float) -> Iterator[Frame]:
+def _connect(url: str, name: str, timeout: float) -> InputContainer:
     """FFmpeg's errors hold the whole URL, so none is passed on."""
-    started = time.monotonic()
-    trusted = os.environ.get("SSL_CERT_FILE", certifi.where())  # FFmpeg's wheels look only where Red Hat keeps them
+    options, fetcher = _STREAM_OPTIONS | {"ca_file": trusted_file()}, None
+    secure = name.partition(":")[0].endswith("s")
+    if secure and not Path(trusted_file()).is_file():
+        raise BadFile(trusted_file(), "there is no such file", "Set SSL_CERT_FILE to a PEM file, or unset it")
     try:
-        container = open_container(url, _STREAM_OPTIONS | {"ca_file": trusted}, timeout)
-    except av.FFmpegError as error:
-        cause = f"it sent no video for {timeout:g} s" if isinstance(error, av.ExitError) else error.strerror
-        remedy = "Check the address and the server"
-        if error.errno == errno.EIO and name.partition(":")[0].endswith("s"):  # all that FFmpeg says of a certificate
+        if re.match(r"https:[^?#]*\.m3u8?\b", url, re.IGNORECASE) and not PYAV_18:  # 18 does not check segments
+            options, fetcher = options | {"http_persistent": "0", "http_multiple": "0"}, HlsFetcher(timeout)
+        return open_container(url, options, timeout, fetcher)
+    except _BROKEN as error:
+        cause, remedy = getattr(error, "strerror", None) or getattr(error, "reason", error), ""
+        if isinstance(error, av.ExitError):
+            cause = f"it sent no video for {timeout:g} s"
+        elif isinstance(cause, ssl.SSLError) or (secure and getattr(error, "errno", None) == errno.EIO):
             cause = "the secure connection failed, as it does when the certificate is not trusted"
-            remedy += ". If it signs its own certificate, set SSL_CERT_FILE to a PEM file of that"
-        raise ActrecError(f"{name} cannot be opened: {cause}. {remedy}.") from None
-    with container:
+            remedy = " If it signs its own certificate, set SSL_CERT_FILE to a PEM file of that."
+        raise ActrecError(f"{name} cannot be opened: {cause}. Check the address and the server.{remedy}") from None
+
+
+def _stream(url: str, name: str, max_side: int, timeout: float) -> Iterator[Frame]:
+    started = time.monotonic()
+    with _connect(url, name, timeout) as container:
         if not container.streams.video or container.streams.video[0].codec_context is None:
             raise ActrecError(f"{name} sends no video that can be decoded. Check the address.")
         stream = container.streams.video[0]
@@ -142,7 +160,7 @@ def _stream(url: str, name: str, max_side: int, timeout: float) -> Iterator[Fram
                     heard, broke = time.monotonic(), frame.damaged  # a last frame that is not whole was cut off
                 if time.monotonic() - heard >= timeout:  # the sound may go on without the picture
                     break
-        except av.FFmpegError:
+        except _BROKEN:
             broke = True
         where = f"after {decoder.seconds:.1f} s of video"
         if decoder.longest_wait >= timeout or time.monotonic() - heard >= timeout:

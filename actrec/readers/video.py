@@ -37,7 +37,8 @@ class Video:
         self.path = Path(path)
         self._source = _open(self.path)
         self.size: tuple[int, int] = self._source.size  # upright width and height
-        self.total: int = len(self._source.edges) - 1  # frames in the whole file
+        self.edges: np.ndarray = self._source.edges  # when each frame of the whole file starts, and the last ends
+        self.total: int = len(self.edges) - 1  # frames in the whole file
         self.file_end: float = self._source.end  # where a player stops
         self._cut(start, end)
 
@@ -48,7 +49,7 @@ class Video:
         return part
 
     def _cut(self, start: float | None, end: float | None) -> None:
-        edges = self._source.edges
+        edges = self.edges
         bounds = np.array([start or 0.0, math.inf if end is None else end])
         first, stop = edges[:-1].searchsorted(bounds - _SLACK).tolist()
         if first >= stop or np.isnan(bounds).any():

@@ -1,13 +1,15 @@
 """Decoding a video file: in order, which is always right, or from key frames, where that is safe."""
 
 from collections.abc import Iterator
-from itertools import dropwhile, groupby
+from itertools import chain, groupby
 from pathlib import Path
 
 import av
 import numpy as np
+from av.container import InputContainer
 
 from actrec.errors import BadFile
+from actrec.readers.bookmarks import Bookmark, Place, checksum, packets_from, placed_packets
 from actrec.readers.packets import COPY_AGAIN, decode_leading, open_video, scan
 from actrec.readers.pixels import shrink
 
@@ -52,20 +54,29 @@ class VideoFile:
         except (decord.DECORDError, RuntimeError):
             return None
 
-    def _in_order(self) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Yield every frame with its index. A packet that only holds the picture still leaves a gap."""
+    def _in_order(self, mark: Bookmark | None = None) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Yield every frame with its index. A packet that only holds the picture still leaves a gap.
+
+        From a bookmark, nothing is yielded unless its frame is found again, with the same pixels.
+        """
         stamps, index = self._scan.stamps, -1
         with open_video(self.path) as (container, stream):
-            for packet in container.demux(stream):
-                frames: list = packet.decode() if index >= 0 else decode_leading(packet)
-                for frame in frames:
-                    index += 1
-                    if stamps is not None and frame.pts is not None:
-                        index = int(stamps.searchsorted(frame.pts))
-                    if frame.is_corrupt:
-                        raise BadFile(self.path, f"its picture data is damaged at frame {index}", COPY_AGAIN)
-                    self._scan.canvas.note(frame, stream)
-                    yield index, frame
+            for frame, place in _decode_in_order(container, stream, mark and mark.place, stamps is not None):
+                if mark and index < 0:
+                    if place is None:  # it is shown before the key frame
+                        continue
+                    if not place.matches(mark.place) or checksum(frame) != mark.checksum:
+                        return
+                    index = mark.frame - 1
+                index += 1
+                if stamps is not None and frame.pts is not None:
+                    index = int(stamps.searchsorted(frame.pts))
+                if frame.is_corrupt:
+                    raise BadFile(self.path, f"its picture data is damaged at frame {index}", COPY_AGAIN)
+                if place:
+                    self._scan.bookmarks.add(index, place, frame)
+                self._scan.canvas.note(frame, stream)
+                yield index, frame
         promised = len(self.edges) - 1
         # A few packets may hold no picture: every HMDB-51 clip has one.
         if index < 0 or index + 1 < 0.9 * promised - 2:
@@ -74,8 +85,12 @@ class VideoFile:
     def _by_walking(self, indices: np.ndarray) -> Iterator[av.VideoFrame]:
         if not len(indices):
             return
-        frames = self._in_order()
-        at, shown = next(frames)
+        frames = self._in_order(self._scan.bookmarks.before(indices[0]))
+        try:
+            at, shown = next(frames)
+        except (StopIteration, BadFile):  # a fault of the file shows again, and one of seeking does not
+            frames = self._in_order()
+            at, shown = next(frames)
         coming = None
         for index in indices:
             while at < index and (coming := coming or next(frames, None)) and coming[0] <= index:
@@ -112,13 +127,36 @@ class VideoFile:
                     return
 
 
+def _decode_in_order(
+    container: InputContainer, stream: av.VideoStream, start: Place | None, stamped: bool
+) -> Iterator[tuple[av.VideoFrame, Place | None]]:
+    """Yield the frames, and with each key frame the place of its packet."""
+    packets = placed_packets(container, stream)
+    if start:
+        any(decode_leading(packet) for packet, _ in packets)  # the first frame tells the decoder the encoder's quirks
+        packets = packets_from(container, stream, start)
+    keys: dict[int | None, Place] = {}
+    begun = False
+    for number, (packet, place) in enumerate(packets):
+        if not stamped:
+            packet.pts = number  # a frame comes out later, with its packet's stamp
+        if packet.is_keyframe:
+            keys[packet.pts] = place
+        frames: list = packet.decode() if begun else decode_leading(packet)
+        begun = begun or bool(frames)
+        yield from ((frame, keys.pop(frame.pts, None) if frame.key_frame else None) for frame in frames)
+
+
 def _decode_from(
     packets: Iterator[av.Packet], stream: av.VideoStream, start: int, wanted: set[int]
 ) -> Iterator[av.VideoFrame]:
     """Decode from a key frame on, leaving out unwanted frames that no other frame refers to."""
     codec = stream.codec_context
     skippable = codec.name in {"h264", "mpeg2video", "mpeg4"}
-    for packet in dropwhile(lambda packet: packet.pts != start, packets):
+    first = next((packet for packet in packets if packet.pts == start or (packet.dts or start) > start), None)
+    if first is None or first.pts != start:  # the seek went too far
+        return
+    for packet in chain([first], packets):
         if skippable:
             codec.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
         yield from (frame for frame in codec.decode(packet) if frame.pts is None or frame.pts >= start)

@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TypeVar
 
 from joblib import Parallel, delayed
 
 from actrec.console import progress
 from actrec.errors import ActrecError, BadFile
-from actrec.features.survey import Facts, SurveyIndex, survey
+from actrec.features.survey import Facts, SurveyIndex, by_files, survey
 from actrec.records import Listing, Recording
 from actrec.training.data import ActionData
 
@@ -78,9 +77,12 @@ def gather(data: ActionData) -> Corpus:
 def _survey_all(listing: Listing) -> dict[str, Facts | BadFile]:
     index = SurveyIndex(listing.recordings, listing.layout)
     known = index.load()
-    unknown = [recording for recording in listing.recordings if recording.id not in known]
-    checked = each_clip("Checking", partial(survey, layout=listing.layout), unknown) if unknown else ()
-    found = {recording.id: result for recording, result in checked}
+    unknown = {clips[0]: clips for clips in by_files(listing.recordings) if any(c.id not in known for c in clips)}
+    checked = each_clip("Checking", lambda clip: survey(unknown[clip], listing.layout), [*unknown]) if unknown else ()
+    found: dict[str, Facts | BadFile] = {}
+    for first, results in checked:
+        for row, clip in enumerate(unknown[first]):
+            found[clip.id] = results if isinstance(results, BadFile) else results[row]
     if learnt := {clip: each for clip, each in found.items() if isinstance(each, Facts)}:
         index.save(known | learnt)
     return known | found

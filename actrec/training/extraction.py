@@ -1,15 +1,17 @@
 """Filling the feature cache for a whole dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from joblib import cpu_count
 
 from actrec.console import say
 from actrec.errors import BadFile
+from actrec.features.backbone import Encode
 from actrec.features.base import Extractor
 from actrec.features.cache import entry, features_shape, load_skeleton, save_features, save_skeleton
 from actrec.features.cache_space import SAMPLE, require_space
@@ -17,6 +19,8 @@ from actrec.features.encoder import TorchEncode
 from actrec.features.extract import Clip, JointSource
 from actrec.features.survey import parsed_skeleton
 from actrec.features.threads import library_threads
+from actrec.readers.shared import read_once
+from actrec.readers.video import Video
 from actrec.records import Recording, Skeleton
 from actrec.specs import to_spec
 from actrec.storage import digest
@@ -79,6 +83,23 @@ def cached_skeleton(recording: Recording, corpus: Corpus, source: JointSource) -
     return parsed_skeleton(recording.skeleton, corpus.listing.layout) if recording.skeleton else None
 
 
+def clip_opener(corpus: Corpus, source: JointSource, encode: Encode, joints: bool) -> Callable[[Recording], Clip]:
+    """Give a function that opens clips with their cached joints. Those cut from one file share one reading of it."""
+    whole_video, whole_skeleton = read_once(Video), read_once(parsed_skeleton, keep=cpu_count())
+
+    def open_clip(recording: Recording) -> Clip:
+        clip = Clip(recording, source, encode)
+        if joints and source.estimator:
+            clip.whole_skeleton = cached_skeleton(recording, corpus, source)
+        elif joints and recording.skeleton:
+            clip.whole_skeleton = whole_skeleton(recording.skeleton, corpus.listing.layout)
+        if recording.video and (recording.start or recording.end):
+            clip.video = whole_video(recording.video).part(recording.start, recording.end)
+        return clip
+
+    return open_clip
+
+
 def _pose_entry(recording: Recording, corpus: Corpus, source: JointSource) -> Path:
     return entry("poses", [_estimating(source), corpus.facts[recording.id].video], ".npz")
 
@@ -111,9 +132,11 @@ class _Entries:
         return sum(path.stat().st_size for path in paths if path.exists())
 
     def fill(self, pending: Pending, device: torch.device, title: str = "Extracting") -> None:
+        open_clip = clip_opener(self.corpus, self.source, TorchEncode(device), bool(self.use_joints))
+
         def extract(recording: Recording) -> None:
-            known = cached_skeleton(recording, self.corpus, self.source) if self.use_joints else None
-            clip = Clip(recording, self.source, TorchEncode(device), known)
+            clip = open_clip(recording)
+            known = clip.whole_skeleton
             for extractor, values in zip(pending[recording], clip.extract(pending[recording]), strict=True):
                 save_features(self.features(extractor, recording), values)
             if known is None and clip.whole_skeleton:

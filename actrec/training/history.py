@@ -4,11 +4,10 @@ import math
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from actrec.errors import BadFile
-from actrec.features.survey import survey
 from actrec.records import Recording
 from actrec.runs import Run
 from actrec.storage import read_json
@@ -22,7 +21,10 @@ class Content:
     digests: Sequence[str]  # of the whole video and of the whole skeleton's coordinates
     start: float | None
     end: float | None
-    group: str | None
+    group: str | None  # in lower case, as one dataset's Anna is another's anna
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "group", self.group and self.group.casefold())
 
     def overlaps(self, other: "Content") -> bool:
         return max(self.start or 0, other.start or 0) < min(self.end or math.inf, other.end or math.inf)
@@ -30,9 +32,7 @@ class Content:
 
 def content_of(recording: Recording, corpus: Corpus) -> Content:
     facts = corpus.facts[recording.id]
-    if recording.start is not None or recording.end is not None:
-        facts = survey(replace(recording, start=None, end=None), corpus.listing.layout)
-    digests = [each for each in (facts.video, facts.skeleton if facts.has_body else None) if each]
+    digests = [each.partition("@")[0] for each in (facts.video, facts.skeleton if facts.has_body else None) if each]
     return Content(digests, recording.start, recording.end, recording.group)
 
 
