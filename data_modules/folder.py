@@ -1,6 +1,5 @@
 """Users' own clips."""
 
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,10 +14,10 @@ from actrec.training.data import ActionData
 from data_modules.class_folders import EXPECTED, read_class_folders
 from data_modules.files import dataset_folder
 from data_modules.folds import leave_one_group_out
+from data_modules.groups import compile_pattern, fill_groups, group_by_file
 from data_modules.manifest import read_manifest
-from data_modules.user_clips import UserClips, composed, some, spellings
-
-FILES_TO_SPLIT = 3  # one each to train, validate and test on
+from data_modules.sheet import Unit
+from data_modules.user_clips import UserClips, some, spellings
 
 
 @dataclass(kw_only=True, eq=False)
@@ -31,6 +30,7 @@ class Folder(ActionData):
         layout: The joints of `.npy` skeletons: kinect20, kinect25, coco17, blazepose33, or a list of names.
         protocol: `auto` follows the split that the data gives, and makes one if it gives none.
         label_separators: The characters that part several labels in one cell of the manifest.
+        time_unit: What the manifest's `start` and `end` count. None: what their headings say, or else seconds.
         folder_name: Where the data is under $ACTREC_DATA, or under the root if that is its parent.
     """
 
@@ -39,10 +39,11 @@ class Folder(ActionData):
     layout: list[str] | str | None = None
     protocol: Literal["auto", "leave_one_group_out"] = "auto"
     label_separators: str = ";|,"
+    time_unit: Unit | None = None
     folder_name: str | None = None
 
     def find(self) -> Listing:
-        pattern, layout = _compile(self.group_pattern), _named_layout(self.layout)
+        pattern, layout = compile_pattern(self.group_pattern), _named_layout(self.layout)
         clips = self._read()
         notes = clips.notes
         if twice := [name for name, n in Counter(clip.id for clip in clips.recordings).items() if n > 1]:
@@ -50,20 +51,18 @@ class Folder(ActionData):
         spelling = spellings((label for clip in clips.recordings for label in clip.labels), notes)
         recordings = [
             replace(clip, labels=tuple(sorted({spelling[label] for label in clip.labels})))
-            for clip in sorted(clips.recordings, key=lambda clip: clip.id)
+            for clip in sorted(fill_groups(clips, pattern), key=lambda clip: clip.id)
         ]
-        if pattern:
-            recordings = _group_by_name(recordings, pattern)
 
         folds: list[Fold] | None
         if self.protocol == "leave_one_group_out":
             if clips.splits:
                 notes.append("The given split is not used: each group is left out in turn.")
-            recordings = _group_by_file(recordings, {}, notes)
+            recordings = group_by_file(recordings, {}, notes)
             folds = _group_folds(recordings)
         else:
             folds = _given_fold(recordings, clips.splits, notes)
-            recordings = _group_by_file(recordings, clips.splits if folds else {}, notes)
+            recordings = group_by_file(recordings, clips.splits if folds else {}, notes)
         several = next((clip for clip in recordings if len(clip.labels) > 1), None)
         if several:
             notes.append(f"The task is multi-label: {several.id} has the labels {' + '.join(several.labels)}.")
@@ -86,71 +85,10 @@ class Folder(ActionData):
             manifest = Path(manifest).expanduser()
             if root and not manifest.exists() and (root / manifest).exists():
                 manifest = root / manifest
-            return read_manifest(manifest.absolute(), root, self.label_separators)
+            return read_manifest(manifest.absolute(), root, self.label_separators, self.time_unit)
         if root is None:
             raise ActrecError(f"No folder was given as --data.root. {EXPECTED}.")
         return read_class_folders(root)
-
-
-def _source(clip: Recording) -> Path:
-    source = clip.video or clip.skeleton
-    assert source is not None
-    return source
-
-
-def _compile(pattern: str | None) -> re.Pattern[str] | None:
-    if pattern is None:
-        return None
-    example = "For anna_walk.mp4, '^([^_]+)_' gives anna"
-    try:
-        compiled = re.compile(composed(pattern))
-    except re.error as error:
-        raise ActrecError(f"--data.group_pattern {pattern} is invalid: {error}. {example}.") from error
-    if not compiled.groups:
-        raise ActrecError(f"--data.group_pattern {pattern} has no capture in parentheses. {example}.")
-    return compiled
-
-
-def _group_by_name(recordings: list[Recording], pattern: re.Pattern[str]) -> list[Recording]:
-    """Give a group to each clip that has none from the manifest."""
-
-    def capture(clip: Recording) -> str | None:
-        match = pattern.search(composed(_source(clip).name))
-        return match[1] if match else None
-
-    grouped = [replace(clip, group=clip.group or capture(clip)) for clip in recordings]
-    if unmatched := [_source(clip).name for clip in grouped if not clip.group]:
-        raise ActrecError(
-            f"--data.group_pattern {pattern.pattern} finds no group in {len(unmatched):,} of "
-            f"{len(grouped):,} names: {some(unmatched)}. Change the pattern, or rename the files."
-        )
-    return grouped
-
-
-def _group_by_file(recordings: list[Recording], splits: dict[str, str], notes: list[str]) -> list[Recording]:
-    """Make each file that was cut into several ungrouped clips a group, since its clips look alike."""
-    parts, homes = defaultdict(list), defaultdict(set)
-    for clip in recordings:
-        if clip.group is None:
-            parts[_source(clip)].append(clip)
-        for label in clip.labels:
-            homes[label].add(_source(clip))
-    cut = {file: clips for file, clips in parts.items() if len(clips) > 1}
-    if not cut:
-        return recordings
-    risk = "Clips of one file look alike, so the score may be too high"
-    confined = sum(len(files) == 1 for files in homes.values())
-    if len(set(map(_source, recordings))) < FILES_TO_SPLIT or confined > len(homes) / 2:
-        notes.append(f"The clips come from too few files to keep each file on one side of a split. {risk}.")
-        return recordings
-    if crossing := [file for file, clips in cut.items() if len({splits.get(clip.id) for clip in clips}) > 1]:
-        notes.append(f"The given split cuts through {some(file.name for file in crossing)}. {risk}.")
-    whole = cut.keys() - set(crossing)
-    # A part's id is its file's, then @start-end. The last of a file's clips is always a part.
-    groups = {clip.id: cut[file][-1].id.rpartition("@")[0] for file in whole for clip in cut[file]}
-    if groups:
-        notes.append("Clips cut from one file are kept together, as a group.")
-    return [replace(clip, group=groups.get(clip.id, clip.group)) for clip in recordings]
 
 
 def _group_folds(recordings: list[Recording]) -> list[Fold]:

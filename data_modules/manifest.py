@@ -10,22 +10,19 @@ from pathlib import Path
 from actrec.errors import BadFile
 from actrec.readers.skeleton import PLAIN_SKELETON_SUFFIXES, SKELETON_SUFFIXES, skeleton_beside
 from actrec.records import Recording
-from data_modules.sheet import Row, read_sheet
+from data_modules.sheet import Row, Unit, read_sheet
+from data_modules.times import Times
 from data_modules.user_clips import SPLITS, UserClips, composed, spellings, tidy
 
-TIME = re.compile(r"((?:\d{1,4}:){0,2})((?:\d{1,9}(?:\.\d*)?|\.\d+)(?:e[+-]?0?\d)?)s?", re.IGNORECASE)
-THOUSANDS = re.compile(r"\s(?=\d{3}\b|s$)|,(?=\d{3}\.)|\.(?=\d{3},)")  # a mark is sure to be one if the other follows
 
-
-def read_manifest(manifest: Path, root: Path | None, separators: str) -> UserClips:
+def read_manifest(manifest: Path, root: Path | None, separators: str, unit: Unit | None = None) -> UserClips:
     """Paths start from `root` or from the manifest's folder, whichever holds more of them."""
     clips = UserClips()
-    rows, delimiter = read_sheet(manifest, clips.notes)
+    rows, delimiter, unit = read_sheet(manifest, unit, clips.notes)
     locate = _locator()
     bases = list(dict.fromkeys([root or manifest.parent, manifest.parent]))
     base = max(bases, key=lambda base: sum(os.path.lexists(locate(base, row.path)) for row in rows[:100]))
-    comma_decimals = any("," in row.start + row.end for row in rows)
-    doubtful = "," if delimiter == "," else "." if comma_decimals else None
+    times = Times(manifest, rows, delimiter, unit, clips.notes)
     split_given = any(row.split for row in rows)
     groups = spellings((tidy(row.group) for row in rows), clips.notes)
 
@@ -36,16 +33,14 @@ def read_manifest(manifest: Path, root: Path | None, separators: str) -> UserCli
         if split_given and row.split.lower() not in SPLITS:
             cause = f"line {row.line} has " + (f"the split `{row.split}`" if row.split else "no split")
             raise BadFile(manifest, cause, "Write train, val or test in every row, or in none")
-        start, end = (_seconds(text, doubtful, manifest, row.line) for text in (row.start, row.end))
-        if end is not None and end <= (start or 0):
-            cause = f"line {row.line} ends at {end:g} s, which is not after its start"
-            raise BadFile(manifest, cause, "Give the time at which the clip ends, not its length")
-        clip = _recording(locate(base, row.path), base, start, end)
+        whole = _recording(locate(base, row.path), base)
+        clip = _part(whole, *times.seconds(row, whole))
         cells = (re.split(f"[{re.escape(separators)}]", cell) if separators else [cell] for cell in row.labels)
         labels = [label for cell in cells for part in cell if (label := tidy(part))]
-        clip = replace(clip, group=groups[tidy(row.group)] or None)
         first, first_row = found.get(clip.id, (clip, row))
-        if first.group != clip.group or SPLITS.get(first_row.split.lower()) != SPLITS.get(row.split.lower()):
+        clip = replace(clip, group=groups[tidy(row.group)] or first.group)
+        moved = SPLITS.get(first_row.split.lower()) != SPLITS.get(row.split.lower())
+        if moved or first.group not in (None, clip.group):
             cause = f"lines {first_row.line} and {row.line} put {clip.id} in different groups or splits"
             raise BadFile(manifest, cause, "Keep one of them")
         found[clip.id] = replace(clip, labels=(*first.labels, *labels)), first_row
@@ -54,7 +49,7 @@ def read_manifest(manifest: Path, root: Path | None, separators: str) -> UserCli
     clips.splits = {clip.id: SPLITS[row.split.lower()] for clip, row in found.values() if split_given}
     if len(found) < len(rows):
         clips.notes.append(f"{len(rows) - len(found):,} rows repeat a clip. It is used once, with all its labels.")
-    if any(clip.video is None and (clip.start or clip.end) for clip in clips.recordings):
+    if unit != "frames" and any(clip.video is None and (clip.start or clip.end) for clip in clips.recordings):
         clips.notes.append("A skeleton alone has no frame rate, so its times assume 30 frames a second.")
     if blank := [row.line for clip, row in found.values() if not clip.labels]:
         if not any(len(set(clip.labels)) > 1 for clip in clips.recordings):
@@ -63,15 +58,20 @@ def read_manifest(manifest: Path, root: Path | None, separators: str) -> UserCli
     return clips
 
 
-def _recording(path: Path, base: Path, start: float | None, end: float | None) -> Recording:
+def _recording(path: Path, base: Path) -> Recording:
     name = composed((path.relative_to(base) if path.is_relative_to(base) else path).as_posix())
-    if start or end:
-        name += f"@{start or 0:.10g}-{'' if end is None else f'{end:.10g}'}"
     if path.suffix.lower() in SKELETON_SUFFIXES and not os.path.isdir(path):  # noqa: PTH112  it never raises
-        return Recording(name, skeleton=path, start=start or None, end=end)
+        return Recording(name, skeleton=path)
     beside = skeleton_beside(path) if os.path.lexists(path) else None
     plain = beside is not None and beside.suffix.lower() in PLAIN_SKELETON_SUFFIXES
-    return Recording(name, video=path, skeleton=beside if plain else None, start=start or None, end=end)
+    return Recording(name, video=path, skeleton=beside if plain else None)
+
+
+def _part(whole: Recording, start: float | None, end: float | None) -> Recording:
+    if not start and not end:
+        return whole
+    name = f"{whole.id}@{start or 0:.10g}-{'' if end is None else f'{end:.10g}'}"
+    return replace(whole, id=name, start=start or None, end=end)
 
 
 def _locator() -> Callable[[Path, str], Path]:
@@ -95,16 +95,3 @@ def _locator() -> Callable[[Path, str], Path]:
         return found
 
     return locate
-
-
-def _seconds(text: str, doubtful: str | None, manifest: Path, line: int) -> float | None:
-    """Read 90, 1.5, 1,5, 1:30 or 0:01:30. The mark `doubtful` may, in this file, set off thousands."""
-    if not text:
-        return None
-    if doubtful and re.fullmatch(rf"[1-9]\d{{0,2}}[{doubtful}]\d{{3}}", text):
-        cause = f"line {line} has the time `{text}`, which may be thousands or a decimal"
-        raise BadFile(manifest, cause, "Write every time with a decimal point and no thousands mark")
-    if not (match := TIME.fullmatch(THOUSANDS.sub("", text).replace(",", "."))):
-        raise BadFile(manifest, f"line {line} has the time `{text}`", "Write seconds, as in 90.5, or 0:01:30.5")
-    minutes = sum(int(part) * 60**power for power, part in enumerate(reversed(match[1].split(":")[:-1])))
-    return 60 * minutes + float(match[2])

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from actrec.errors import BadFile
 from data_modules.files import read_text
@@ -15,13 +16,16 @@ from data_modules.user_clips import some, tidy
 MAX_BYTES = 64 * 2**20
 TITLE_ROWS = 50  # the header is looked for this far down
 DELIMITERS = ",;\t|"
+Unit = Literal["seconds", "milliseconds", "frames"]
+UNITS: dict[Unit, str] = {"seconds": "s|secs?|seconds", "milliseconds": "ms|msecs?|milliseconds", "frames": "frames?"}
+_UNIT = rf"[(\[]?({'|'.join(UNITS.values())})[)\]]?"
 COLUMNS = {
     "path": r"path|file( ?(name|path))?|video( ?path)?",
     "label": r"(labels?|class(es)?|actions?)( ?\d+)?",
     "group": r"group",
     "split": r"split",
-    "start": r"start( ?time)?( \(?(s|secs?|seconds)\)?)?",
-    "end": r"end( ?time)?( \(?(s|secs?|seconds)\)?)?",
+    "start": rf"start( ?time)?( ?{_UNIT})?|frame start",
+    "end": rf"end( ?time)?( ?{_UNIT})?|frame end",
 }
 QUOTE = "Put quotes round any cell that holds the separator"
 
@@ -37,8 +41,8 @@ class Row:
     end: str = ""
 
 
-def read_sheet(path: Path, notes: list[str]) -> tuple[list[Row], str]:
-    """Give the rows below the header, and the delimiter."""
+def read_sheet(path: Path, unit: Unit | None, notes: list[str]) -> tuple[list[Row], str, Unit]:
+    """Give the rows below the header, the delimiter, and the unit of the times: that of their headings, or `unit`."""
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise BadFile(path, f"it is larger than the limit of {MAX_BYTES >> 20} MiB", "Give a CSV file of clips")
     text = read_text(path)
@@ -72,7 +76,21 @@ def read_sheet(path: Path, notes: list[str]) -> tuple[list[Row], str]:
         raise BadFile(path, str(error), QUOTE) from error
     if not rows:
         raise BadFile(path, "it has no rows below its header", "Add a row for each clip")
-    return rows, delimiter
+    times = [header[index] for name in ("start", "end") for index in columns.get(name, ())]
+    return rows, delimiter, _unit(times, unit, path)
+
+
+def _named_unit(cell: str) -> Unit | None:
+    words = re.split(r"start|end|time|\W", _heading(cell))
+    return next((unit for unit, name in UNITS.items() if any(re.fullmatch(name, word) for word in words)), None)
+
+
+def _unit(headings: list[str], given: Unit | None, path: Path) -> Unit:
+    units = {unit for unit in (given, *map(_named_unit, headings)) if unit}
+    if len(units) > 1:
+        sources = some([*(f"`{cell}`" for cell in headings), *([f"--data.time_unit {given}"] if given else [])])
+        raise BadFile(path, f"its times are in {' and in '.join(sorted(units))} ({sources})", "Use one unit")
+    return units.pop() if units else "seconds"
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -101,11 +119,13 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _columns(header: list[str], path: Path, notes: list[str]) -> dict[str, list[int]]:
-    """Give the positions of each column. Its own name beats another name for it."""
+    """Give the positions of each column. Its own name beats another name for it, and seconds beat other units."""
     columns = {}
     for name in COLUMNS:
         found = [index for index, cell in enumerate(header) if _meaning(cell) == name]
         found = [index for index in found if _heading(header[index]).startswith(name)] or found
+        if name in ("start", "end"):
+            found = [index for index in found if _named_unit(header[index]) in (None, "seconds")] or found
         if len(found) > 1 and name != "label":
             raise BadFile(path, f"it has {len(found)} columns for `{name}`", "Remove or rename all but one")
         if found:
@@ -114,7 +134,8 @@ def _columns(header: list[str], path: Path, notes: list[str]) -> dict[str, list[
     unused = [cell for index, cell in enumerate(header) if cell and index not in used]
     for cell in unused:
         if (word := _heading(cell).partition(" ")[0]) in ("start", "end") and word not in columns:
-            raise BadFile(path, f"its column `{cell}` may not be in seconds", f"Give seconds, and call it `{word}`")
+            remedy = f"Call it `{word}` for seconds, `{word} ms` or `{word} frame`"
+            raise BadFile(path, f"its column `{cell}` may not be in seconds", remedy)
     if unused:
         notes.append(f"Manifest columns not used: {some(unused)}. Those used are {', '.join(COLUMNS)}.")
     return columns

@@ -1,6 +1,8 @@
 """Kinds of input that people bring, each with its right answer. The files in faults/ are synthetic."""
 
 import io
+import json
+import re
 from fractions import Fraction
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from actrec.layouts import COCO17, KINECT20
 from actrec.readers.skeleton import read_skeleton
 from actrec.readers.stream import Source
 from actrec.readers.video import Video
+from data_modules import Folder
+from tests.running import actrec
 from tests.test_video import draw, drawn
 
 FAULTS = Path(__file__).parent / "faults"
@@ -221,3 +225,68 @@ def test_a_phone_turned_midway(read):
 def test_fewer_and_wider_pixels_are_the_same_shape(tmp_path, read):
     wide, narrow = np.full((48, 64, 3), 255, np.uint8), np.full((48, 32, 3), 255, np.uint8)
     assert read(joined(tmp_path / "a.ts", (wide, Fraction(1)), (narrow, Fraction(2)))).min() > 250
+
+
+def inspected(capsys, *options):
+    assert actrec("inspect", "folder", *options, "--json") == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def manifest(folder, heading, *rows):
+    (folder / "list.csv").write_text("\n".join([f"path,label,{heading}", *rows]))
+    return [f"--data.manifest={folder / 'list.csv'}"]
+
+
+def test_bare_streams_in_class_folders_are_clips(capsys):
+    found = inspected(capsys, "--data.root", FAULTS / "raw-stream/data")
+    assert (found["per_class"], found["seconds"]["min"], found["problems"]) == ({"squat": 2, "wave": 2}, 2, [])
+
+
+def test_a_manifest_on_a_players_clock(capsys):
+    found = inspected(capsys, "--data.manifest", FAULTS / "picture-starts-late/clips.csv")
+    assert (found["clips"], set(found["seconds"].values()), found["problems"]) == (6, {2}, [])
+
+
+def test_frame_numbers_are_refused_as_seconds_and_read_as_frames(capsys):
+    options = "--data.manifest", FAULTS / "end-past-video/clips.csv"
+    problems = inspected(capsys, *options)["problems"]
+    assert [each["cause"] for each in problems] == ["it lasts 2 s, and a clip of it is to end at 40 s"] * 4
+    assert re.search("--data.time_unit frames or --data.time_unit milliseconds", problems[0]["remedy"])
+    found = inspected(capsys, *options, "--data.time_unit=frames")
+    assert (found["clips"], set(found["seconds"].values()), found["problems"]) == (4, {2}, [])
+
+
+@pytest.mark.parametrize("clip", ["end-past-video/wave2.mp4", "minus-one-joints/clip.npy"])
+def test_only_a_rounded_end_may_pass_the_files_end(capsys, tmp_path, clip):
+    def refused(*times):
+        rows = manifest(tmp_path, "start,end", *(f"{FAULTS / clip},a,{each}" for each in times))
+        return len(inspected(capsys, *rows, "--data.layout=coco17")["problems"])
+
+    assert refused("0,1", "1,2.3") == 0
+    assert refused("0,1", "0.5,1", "1,15") == 1
+    assert refused("0,1", "1,20", "20,40") == 3  # the first fits by chance
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "unit"),
+    [
+        ("start_frame,end_frame", ["1,20", "21,50"], None),
+        ("Start (frames),End (frames)", ["0,19", "20,49"], None),
+        ("start,end", [",20", "21.0,50.0"], "frames"),
+        ("start_ms,end_ms", ["1000,2000", "2000,3500"], None),
+        ("start,end", ["0:01,2000", "2 s,3 500"], "milliseconds"),
+        ("start,end", ["1000ms,2000 ms", "2,3.5"], None),
+        ("start_frame,end_frame,start,end", ["7,8,1,2", "7,8,2,3.5"], None),
+    ],
+)
+def test_times_in_other_units_give_the_same_frames(tmp_path, heading, cells, unit):
+    manifest(tmp_path, heading, *(f"{FAULTS / 'picture-starts-late/take2.mp4'},a,{each}" for each in cells))
+    clips = Folder(manifest=tmp_path / "list.csv", time_unit=unit).find().recordings
+    parts = [Video(clip.video, clip.start, clip.end) for clip in clips]
+    assert [(part.first, len(part)) for part in parts] == [(0, 20), (20, 30)]
+
+
+def test_a_frame_that_the_video_lacks_is_refused(tmp_path):
+    manifest(tmp_path, "start_frame,end_frame", f"{FAULTS / 'end-past-video/wave2.mp4'},a,1,2000")
+    with pytest.raises(BadFile, match=r"line 2 reaches frame 2000, and .* has 40 frames"):
+        Folder(manifest=tmp_path / "list.csv").find()

@@ -158,6 +158,49 @@ def test_clips_of_one_file_share_a_group(tmp_path):
     ]
 
 
+def groups(folder, cells, **options):
+    """`cells` is name:group for each row, in order. Each row is a second of its own."""
+    rows = (f"{cell.replace(':', '.mp4,')},a,{n + 1},{n + 2}" for n, cell in enumerate(cells.split()))
+    listing = find(folder, "\n".join(["path,group,label,start,end", *rows]), **options)
+    return " ".join(str(clip.group) for clip in sorted(listing.recordings, key=lambda clip: clip.start)), listing.notes
+
+
+@pytest.mark.parametrize(
+    ("cells", "wanted"),
+    [
+        ("a:anna a: a: b:bob b: b:", "anna anna anna bob bob bob"),  # merged over a file
+        ("a:anna a: c: c: b:bob d:", "anna anna anna anna bob bob"),  # merged over a person's files
+        ("a:anna b:bob a: b:", "anna bob anna bob"),  # sorted by something else
+        ("a: b: a:anna b:bob", "anna bob anna bob"),
+        ("a:anna c: b:bob c:", "anna anna bob anna"),
+        ("a:anna a: a:bob a: b:", "anna anna bob bob bob"),  # they take turns
+        ("x: a:anna b:bob a:", "None anna bob anna"),
+    ],
+)
+def test_an_empty_group_cell_splits_no_file_and_no_person(tmp_path, cells, wanted):
+    found, notes = groups(tmp_path, cells)
+    assert found == wanted
+    assert "empty group takes one" in notes[0]
+    assert any("both sides" in note for note in notes) == ("a:anna a: a:bob" in cells)
+
+
+def test_a_group_is_not_carried_into_another_split(tmp_path):
+    listing = find(tmp_path, "path,label,group,split\n1.mp4,a,anna,train\n2.mp4,a,,train\n3.mp4,a,,test\n")
+    assert [clip.group for clip in listing.recordings] == ["anna", "anna", None]
+
+
+@pytest.mark.parametrize(
+    ("cells", "wanted"),
+    [
+        ("Anna_1: anna_2: anna_3: bob_1:", "anna anna anna bob"),
+        ("x:Anna x: anna_2: bob_1:", "Anna Anna Anna bob"),
+        ("anna_1:Berg Anna_2: bob_1:", "Berg Berg bob"),
+    ],
+)
+def test_one_person_is_one_group_however_spelt(tmp_path, cells, wanted):
+    assert groups(tmp_path, cells, group_pattern="^([^_]+)_")[0] == wanted
+
+
 @pytest.mark.parametrize(
     ("text", "note"),
     [
@@ -186,7 +229,13 @@ def test_where_files_cannot_stay_whole_it_warns(tmp_path, text, note):
         ("path,label,split\n1.mp4,a,dev\n", "the split `dev`"),
         ("path,label,split\n1.mp4,a,train\n1.mp4,a,test\n", "lines 2 and 3"),
         ("path,label,group,split\n1.mp4,a,anna,train\n2.mp4,a,Anna,test\n", r"anna \(test, train\)"),
-        ("path,label,start_frame\n1.mp4,a,30\n", "start_frame` may not be in seconds"),
+        ("path,label,start_min\n1.mp4,a,30\n", "start_min` may not be in seconds"),
+        ("path,label,start_frame,end_ms\n1.mp4,a,30,900\n", "in frames and in milliseconds"),
+        ("path,label,start_frame\n1.mp4,a,1.5\n", "line 2 has the frame `1.5`"),
+        ("path,label,start_frame,end_frame\n1.mp4,a,9,8\n", "ends at frame 8"),
+        ("path;label;start_ms\n1.mp4;a;1.500\n", "thousands or a decimal"),
+        ("path,label,group,start,end\n1.mp4,a,anna,0,5\n1.mp4,b,bob,4,6\n", "share frames.*anna and bob"),
+        ("path,label,group\n1.mp4,a,anna\n1.mp4,b,bob\n", "lines 2 and 3"),
         ("path,label,start,end\n1.mp4,a,5,2\n", "not after its start"),
         ("path,label,start\n1.mp4,a,-1\n", "the time `-1`"),
         ("path,label,start\n1.mp4,a,nan\n", "the time `nan`"),
