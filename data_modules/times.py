@@ -14,7 +14,7 @@ from data_modules.sheet import Row, Unit
 
 TIME = re.compile(r"((?:\d{1,4}:){0,2})((?:\d{1,9}(?:\.\d*)?|\.\d+)(?:e[+-]?0?\d)?)(m?s)?", re.IGNORECASE)
 THOUSANDS = re.compile(r"\s(?=\d{3}\b|m?s$)|,(?=\d{3}\.)|\.(?=\d{3},)")  # a mark is sure to be one if the other follows
-COUNT = re.compile(r"(\d{1,9}|[1-9]\d{0,2}(?:[,.\s]\d{3}){1,2})(?:[.,]0{1,2})?")  # a frame number
+GROUPED = re.compile(r"[1-9]\d{0,2}([,.\s]\d{3}){1,2}")  # in a frame number, a mark can only set off thousands
 SPARE_FRAMES = 2  # a header often counts a few more than there are
 
 
@@ -55,9 +55,10 @@ class Times:
     def _frame(self, text: str, row: Row) -> int | None:
         if not text:
             return None
-        if not (match := COUNT.fullmatch(text)):
+        match = TIME.fullmatch(re.sub(r"\D", "", text) if GROUPED.fullmatch(text) else text.replace(",", "."))
+        if not match or match[1] or match[3] or not float(match[2]).is_integer():
             raise BadFile(self.manifest, f"line {row.line} has the frame `{text}`", "Write a whole number")
-        return int(re.sub(r"\D", "", match[1]))
+        return int(float(match[2]))
 
     def _time(self, text: str, row: Row) -> float | None:
         """Read 90, 1.5, 1,5, 1:30, 0:01:30 or 1500 ms. A cell that shows its unit is in that unit."""

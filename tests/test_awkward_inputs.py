@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import shutil
 from fractions import Fraction
 from pathlib import Path
 
@@ -247,6 +248,19 @@ def test_a_manifest_on_a_players_clock(capsys):
     assert (found["clips"], set(found["seconds"].values()), found["problems"]) == (6, {2}, [])
 
 
+def test_a_timeline_on_a_players_clock(capsys, tmp_path):
+    stored = Path(__file__).parent / "stored_run"
+    frames = read_frames(stored / "actor02_take0.mp4")
+    spans = []
+    for first in (0, 2):
+        video = encode(tmp_path / f"{first}.mp4", frames, first=first, sound=(0, 5))
+        shutil.copy(stored / "actor02_take0.npz", video.with_suffix(".npz"))
+        assert actrec("timeline", stored / "run", video, "--json", "--threshold=0.01") == 0
+        segments = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+        spans.append([min(each["start"] for each in segments), max(each["end"] for each in segments)])
+    assert spans[1] == pytest.approx(np.add(spans[0], 2), abs=0.01)
+
+
 def test_frame_numbers_are_refused_as_seconds_and_read_as_frames(capsys):
     options = "--data.manifest", FAULTS / "end-past-video/clips.csv"
     problems = inspected(capsys, *options)["problems"]
@@ -272,7 +286,7 @@ def test_only_a_rounded_end_may_pass_the_files_end(capsys, tmp_path, clip):
     [
         ("start_frame,end_frame", ["1,20", "21,50"], None),
         ("Start (frames),End (frames)", ["0,19", "20,49"], None),
-        ("start,end", [",20", "21.0,50.0"], "frames"),
+        ("start,end", [",20", "21.0,5E+01"], "frames"),
         ("start_ms,end_ms", ["1000,2000", "2000,3500"], None),
         ("start,end", ["0:01,2000", "2 s,3 500"], "milliseconds"),
         ("start,end", ["1000ms,2000 ms", "2,3.5"], None),
