@@ -1,12 +1,14 @@
 """Fusion of the frozen branches' logits."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
 from actrec.metrics import cross_entropy
+from actrec.nets.balance import class_weights
 from actrec.nets.blend import Blend
 from actrec.records import Labels
 
@@ -22,11 +24,13 @@ class Fusion(LightningModule):
         learn: Learn a temperature and a weight for each branch. False: the plain mean.
         spread: The standard deviation of the prior.
         branches: The branches to fuse. None: all of them.
+        balance: Let every class count equally, however few clips it has.
     """
 
     learn: bool = True
     spread: float = 0.5
     branches: list[str] | None = None
+    balance: bool = True
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -38,8 +42,9 @@ class Fusion(LightningModule):
         """One batch holds every clip: (clips, branches, classes) logits and (clips, classes) targets."""
         logits, targets = batch
         answered = ~logits.isnan().any(-1)
-        fused = cross_entropy(self.blend(logits, answered), targets, self.blend.multilabel)
-        alone = cross_entropy(self.blend.calibrated(logits), targets, self.blend.multilabel) * answered
+        weights = class_weights(targets) if self.balance else None
+        loss = partial(cross_entropy, targets=targets, multilabel=self.blend.multilabel, weights=weights)
+        fused, alone = loss(self.blend(logits, answered)), loss(self.blend.calibrated(logits)) * answered
         prior = torch.stack([value.square().sum() for value in self.parameters()]).sum() / (2 * self.spread**2)
         return (fused.sum() + alone.sum() + prior) / len(logits)
 

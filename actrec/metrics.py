@@ -10,13 +10,19 @@ from torchmetrics.classification import MulticlassAccuracy, MultilabelAveragePre
 from actrec.records import Labels
 
 
-def cross_entropy(logits: Tensor, targets: Tensor, multilabel: bool, smoothing: float = 0.0) -> Tensor:
-    """(clips, ..., classes) logits against (clips, classes) targets, to (clips, ...) losses."""
+def cross_entropy(
+    logits: Tensor, targets: Tensor, multilabel: bool, smoothing: float = 0.0, weights: Tensor | None = None
+) -> Tensor:
+    """(clips, ..., classes) logits against (clips, classes) targets, to (clips, ...) losses.
+
+    A clip counts as much as its class does in the (classes,) `weights` or, with several labels, each label does.
+    """
     targets = targets.reshape(len(targets), *[1] * (logits.ndim - 2), -1).expand_as(logits)
     smooth = targets * (1 - smoothing) + smoothing / logits.shape[-1]
+    extra = targets * (0 if weights is None else weights - 1)
     if multilabel:
-        return binary_cross_entropy_with_logits(logits, smooth, reduction="none").sum(-1)
-    return -(smooth * logits.log_softmax(-1)).sum(-1)
+        return (binary_cross_entropy_with_logits(logits, smooth, reduction="none") * (1 + extra)).sum(-1)
+    return -(smooth * logits.log_softmax(-1)).sum(-1) * (1 + extra.sum(-1))
 
 
 def metric_name(labels: Labels) -> str:

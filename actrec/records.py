@@ -8,6 +8,7 @@ import numpy as np
 
 from actrec.layouts import Layout
 
+SKELETON_FPS = 30  # of a skeleton file that has no video beside it
 JOINT_ARRAYS = ("confidence", "world", "image", "heat")  # a skeleton's fields with axes of people and frames
 
 
@@ -38,12 +39,21 @@ class Skeleton:
     image_size: tuple[int, int] | None = None  # (width, height) behind `image`, if not the video's own
     frames: np.ndarray | None = None  # (frames,) index in the video; None: spread evenly over it
     heat: np.ndarray | None = None  # (people, frames, joints, peaks, 3): x, y in pixels, and probability
+    times: np.ndarray | None = None  # (frames,) seconds, where a video or a stream gives them
+
+    @property
+    def seconds(self) -> np.ndarray:
+        """When each frame was taken."""
+        if self.times is not None:
+            return self.times
+        return (np.arange(self.confidence.shape[1]) if self.frames is None else self.frames) / SKELETON_FPS
 
     def take(self, rows: np.ndarray) -> "Skeleton":
         """Keep these frames."""
         arrays = {name: getattr(self, name) for name in JOINT_ARRAYS}
         kept = {name: array[:, rows] for name, array in arrays.items() if array is not None}
-        return replace(self, **kept, frames=None if self.frames is None else self.frames[rows])
+        kept |= {name: array[rows] for name in ("frames", "times") if (array := getattr(self, name)) is not None}
+        return replace(self, **kept)
 
 
 @dataclass(frozen=True)

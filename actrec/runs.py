@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from actrec.errors import BadFile
+from actrec.migrations import upgrade_manifest
 from actrec.records import Labels
 from actrec.scores import Scores
 from actrec.storage import read_json
 
-FORMAT = 1
+FORMAT = 2
 MODEL, WEIGHTS, METRICS, RECEIPT = "model.json", "weights.safetensors", "metrics.csv", "fit.json"
 
 
@@ -50,8 +51,8 @@ class Run:
     @cached_property
     def manifest(self) -> dict[str, Any]:
         try:
-            return read_json(self.manifest_file)
-        except (OSError, ValueError) as error:
+            return upgrade_manifest(read_json(self.manifest_file))
+        except (OSError, ValueError, KeyError, TypeError) as error:
             raise BadFile(self.manifest_file, "it is missing or damaged", "Copy the whole run again") from error
 
     @property

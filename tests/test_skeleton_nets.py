@@ -51,6 +51,7 @@ def clips(moves=MOVES, each=6, seed=0, change=lambda world: world, layout=PENN13
         "features": torch.tensor(np.stack(features)),
         "lengths": torch.full((len(features),), 10),
         "targets": torch.eye(len(moves)).repeat_interleave(each, 0),
+        "groups": torch.arange(len(features)),
     }
 
 

@@ -13,6 +13,7 @@ from actrec.branches.selection import choose
 from actrec.features.backbone import DINOV2, Backbone
 from actrec.features.cubes import Cubes
 from actrec.nets.attention import AttentionLSTM, CubeNet, attention_penalty
+from actrec.nets.balance import typical_count
 from actrec.nets.classifier import Classifier
 from actrec.nets.sampling import Windows
 
@@ -133,7 +134,7 @@ class Attention(CubeLSTMBranch):
             describe, candidates = partial(probe.descriptor, pooled), [views.any(0), *views]
             probe.chosen = choose(candidates, describe, its_targets, its_groups, self.task.labels, _PROBE_C)
         probe.svm.fit(rows.map(partial(probe.descriptor, chosen=probe.chosen)), targets, _PROBE_C)
-        self.net.share = torch.tensor(1 / (1 + (len(targets) / self.net.classes / self.probe) ** 2))
+        self.net.share = torch.tensor(1 / (1 + (typical_count(targets) / self.probe) ** 2))
 
     def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
         """Equation 12. Its last term is the optimiser's weight decay."""

@@ -14,8 +14,11 @@ from actrec.errors import ActrecError
 from actrec.features.base import Extractor
 from actrec.layouts import Layout
 from actrec.metrics import cross_entropy, make_metric, metric_name, update_metric
+from actrec.nets.balance import class_weights, score_gains
 from actrec.nets.classifier import Classifier
 from actrec.nets.rows import Rows
+from actrec.nets.statistics import Ridge
+from actrec.nets.svm import LinearSVM
 from actrec.records import Labels
 
 _COUNTS = {"blocks", "frames", "gap", "grid", "hidden", "layers", "size", "width", "window"}
@@ -62,12 +65,15 @@ class Branch(LightningModule):
         optimizer: "adamw" decouples the decay and has a warm-up and a cosine schedule. "adam" is
             the papers' own: an L2 penalty and a constant rate.
         label_smoothing: The share of each target that is spread over all classes.
+        balance: Let every class count equally, however few clips it has. False favours the common classes, which
+            can raise plain accuracy.
     """
 
     lr: float = 2e-3
     weight_decay: float = 0.05
     optimizer: Literal["adamw", "adam"] = "adamw"
     label_smoothing: float = 0.1
+    balance: bool = True
 
     takes_steps: ClassVar[bool] = True  # without gradient steps, there is nothing for several devices to share
 
@@ -104,6 +110,8 @@ class Branch(LightningModule):
         self.start: dict[str, Tensor] = {}  # weights to fine-tune, with the buffers that they were trained with
         self.classifier = self.make_classifier(task)
         self.metric = make_metric(task.labels)
+        self.class_weights: Tensor
+        self.register_buffer("class_weights", torch.ones(len(task.labels.names)))
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
         """Fit buffers to the training clips, or a sample of many, in evaluation mode, before the gradient steps."""
@@ -130,7 +138,7 @@ class Branch(LightningModule):
         return self.cross_entropy(self.classifier.net(inputs, mask), targets).mean()
 
     def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return cross_entropy(logits, targets, self.task.labels.multilabel, self.label_smoothing)
+        return cross_entropy(logits, targets, self.task.labels.multilabel, self.label_smoothing, self.class_weights)
 
     def training_step(self, batch: Batch) -> Tensor:
         inputs, mask = self.classifier.sample(batch["features"], batch["lengths"])
@@ -151,6 +159,8 @@ class Branch(LightningModule):
     def on_fit_start(self) -> None:
         if self.trainer.ckpt_path:  # the checkpoint holds the calibration, and weights that are further on
             return
+        if self.balance:
+            self.class_weights.copy_(class_weights(self._training_targets()))
         self.eval()
         with torch.no_grad():
             self.calibrate(self._training_clips(_CALIBRATION_CLIPS))
@@ -162,6 +172,12 @@ class Branch(LightningModule):
         with torch.no_grad():
             self.fit_head(self._training_clips())
         self.cpu()
+        for head in self.modules():
+            if self.balance and isinstance(head, LinearSVM | Ridge):
+                head.amplify(score_gains(self._training_targets()))
+
+    def _training_targets(self) -> Tensor:
+        return torch.from_numpy(self.trainer.datamodule.train.targets)  # type: ignore[attr-defined]
 
     def _training_clips(self, most: int | None = None) -> Iterable[Batch]:
         """The same on every rank, so that all fit the same buffers."""

@@ -42,7 +42,7 @@ class DeepTemporal(LSTMBranch):
 
     def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
         """L = −1/N Σᵢ Σₜ yᵢ log pᵢₜ (equation 2) over the steps that are not padding, divided by T."""
-        logits = cast(TemporalLSTM, self.net).step_logits(self.training_features(inputs))
+        logits = cast(TemporalLSTM, self.net).step_logits(self.training_features(inputs, targets))
         if not self.every_step:
             return self.cross_entropy(last_step(logits, mask), targets).mean()
         return (self.cross_entropy(logits, targets) * mask).mean()

@@ -60,7 +60,7 @@ class EndToEnd(Branch):
         width: Channels in the action heads.
         blocks: K, the prediction blocks of each action head.
         dropout: The share of the backbone's channels that the appearance head loses in training.
-        mirror: Mirror half of the training clips. Turn it off where left and right are two classes.
+        mirror: Mirror half of the training clips. Turn it on only where no class depends on left and right.
         pose_share: The share of the steps that trains the pose network alone. It may be 0 with `pose_from`.
         last_share: The share of the steps in the last stage.
         last_rate: The last stage's learning rate, as a share of `lr`.
@@ -89,7 +89,7 @@ class EndToEnd(Branch):
     width: int = 48
     blocks: int = 2
     dropout: float = 0.3
-    mirror: bool = True
+    mirror: bool = False
     pose_share: float = 0.45
     last_share: float = 0.2
     last_rate: float = 0.1

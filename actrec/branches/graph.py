@@ -35,5 +35,5 @@ class Graph(SkeletonBranch):
     def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
         """Each path is supervised alone, so that neither leans on the other."""
         assert isinstance(self.net, GraphNet)
-        nodes, cues = (shift_levels(each, targets, self.shift) for each in self.training_features(inputs))
+        nodes, cues = (shift_levels(each, targets, self.shift) for each in self.training_features(inputs, targets))
         return self.cross_entropy(self.net.path_logits((nodes, cues)), targets).mean()

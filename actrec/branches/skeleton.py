@@ -24,8 +24,8 @@ class SkeletonBranch(Branch):
     Args:
         joints: Which coordinates, how many people and how many frames are kept.
         augment: How training varies the view and the body. None leaves them as they are.
-        mirror: Train and predict on mirror images too, unless the training clips show that two
-            classes are each other's mirror image.
+        mirror: Train and predict on mirror images too, for each class where held-out training
+            clips show that this is safe.
         steps: The number of equal parts of a clip, each of which gives one frame.
         crop: Training sees a random stretch of at least this share of a clip.
         views: The number of samplings of a clip that prediction averages.
@@ -84,21 +84,21 @@ class SkeletonBranch(Branch):
         return inputs[:, self.views // 2].contiguous(), mask[:, self.views // 2], batch["targets"]
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
-        inputs, _, targets = map(torch.cat, zip(*map(self._middle_view, batches), strict=True))
-        self.net.calibrate(inputs, targets)
+        parts = [(self._middle_view(batch)[0], batch["targets"], batch["groups"]) for batch in batches]
+        self.net.calibrate(*map(torch.cat, zip(*parts, strict=True)))
 
     def fit_head(self, batches: Iterable[Batch]) -> None:
         self.net.fit_head(Mapped(self._middle_view, batches))
 
-    def training_features(self, inputs: Tensor) -> Any:
+    def training_features(self, inputs: Tensor, targets: Tensor) -> Any:
         body = self.net.body
         with autocast(inputs.device.type, enabled=False):
             upright = body(inputs)
-            flip = (torch.rand(len(inputs), 1, 1, 1, 1, device=inputs.device) < 0.5) & body.symmetric
-            upright = torch.where(flip, body.mirror(upright), upright)
+            flip = (torch.rand(len(inputs), device=inputs.device) < 0.5) & self.net.mirrorable(targets)
+            upright = torch.where(flip[:, None, None, None, None], body.mirror(upright), upright)
             if self.augment is not None:
                 upright[..., :-2] = self.augment(upright[..., :-2], body.anatomy)
             return self.net.features(upright)
 
     def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
-        return self.cross_entropy(self.net.logits(self.training_features(inputs), mask), targets).mean()
+        return self.cross_entropy(self.net.logits(self.training_features(inputs, targets), mask), targets).mean()

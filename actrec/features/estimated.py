@@ -28,4 +28,4 @@ class EstimatedJoints(FootageExtractor):
     def describe(self, video: Video) -> np.ndarray:
         indices = video.at(spread_times(video.duration, min(self.estimator.frames, len(video))))
         skeleton = self.estimator.estimate(list(video.read(indices, MAX_SIDE)))
-        return self.joints.describe(replace(skeleton, frames=indices))
+        return self.joints.describe(replace(skeleton, frames=indices, times=video.times[indices]))

@@ -1,8 +1,10 @@
 """From a recording to every extractor's features, decoding once and estimating the pose once."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +18,10 @@ from actrec.layouts import Layout
 from actrec.pose.estimator import Estimator
 from actrec.readers.skeleton import read_skeleton
 from actrec.readers.video import Video
-from actrec.records import Recording, Skeleton
+from actrec.records import SKELETON_FPS, Recording, Skeleton
 from actrec.specs import Part
 
 MAX_SIDE = 960  # larger frames are scaled down as they are decoded
-SKELETON_FPS = 30  # of a skeleton file that has no video beside it
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class JointSource(Part):
 def spread_times(duration: float, count: int) -> np.ndarray:
     """The middles of `count` equal parts. Those of 8 parts are among those of 24 or 40, so frames are shared."""
     return (2 * np.arange(count) + 1) / (2 * count) * duration
+
+
+def _seconds_at(video: Video, frames: np.ndarray) -> np.ndarray:
+    """Frames may be fractions, and may lie past the video's end."""
+    shown = np.interp(frames, np.arange(len(video) + 1), [*video.times, video.duration])
+    return shown + np.maximum(frames - len(video), 0) * video.duration / len(video)
 
 
 class Clip:
@@ -101,26 +108,33 @@ class Clip:
         self._decode(indices)
         frames = [self._frames[index] for index in indices]
         height, width = frames[0].shape[:2]
-        return replace(estimator.estimate(frames), frames=indices, image_size=(width, height)).take(repeats)
+        skeleton = replace(estimator.estimate(frames), frames=indices, times=self.video.times[indices])
+        return replace(skeleton, image_size=(width, height)).take(repeats)
 
     def _cut(self, skeleton: Skeleton) -> Skeleton:
-        rows = np.arange(skeleton.confidence.shape[1])
-        if self.recording.video:
-            frames = rows * self.video.total // len(rows) if skeleton.frames is None else skeleton.frames
-            skeleton = replace(skeleton, frames=frames - self.video.first)
-            inside = (frames >= self.video.first) & (frames < self.video.first + len(self.video))
-        else:
-            seconds = rows / SKELETON_FPS
-            inside = (seconds >= (self.recording.start or 0)) & (seconds < (self.recording.end or np.inf))
-        if self.recording.start is None and self.recording.end is None:
-            return skeleton
-        if not inside.any():
+        """The work does not grow with the file, which a manifest may cut into many clips."""
+        count, start, end = skeleton.confidence.shape[1], self.recording.start, self.recording.end
+        video = self.video if self.recording.video else None
+
+        def place(row: Any) -> Any:
+            """Rows as frames from the clip's first or, with no video, as seconds."""
+            if video is None:
+                return row / SKELETON_FPS
+            return (row * video.total // count if skeleton.frames is None else skeleton.frames[row]) - video.first
+
+        bounds = (start or 0, end or np.inf) if video is None else (0, len(video))
+        first, stop = (bisect_left(range(count), bound, key=place) for bound in bounds)
+        rows = np.arange(count) if start is None and end is None else np.arange(first, stop)
+        if not len(rows):
             raise BadFile(
                 self.recording.skeleton or self.recording.id,
-                f"none of its {len(rows)} frames lies between the clip's start and end",
+                f"none of its {count} frames lies between the clip's start and end",
                 f"Correct the times; a skeleton with no video counts {SKELETON_FPS} frames a second",
             )
-        return skeleton.take(rows[inside])
+        if video is None:
+            return skeleton.take(rows)
+        exact = rows * video.total / count - video.first if skeleton.frames is None else place(rows)
+        return replace(skeleton.take(rows), frames=place(rows), times=_seconds_at(video, exact))
 
     def _pick(self, frames: int, fps: float | None = None) -> np.ndarray:
         count = len(self.video) if fps is None else max(round(self.video.duration * fps), 1)

@@ -25,11 +25,18 @@ class Joints(Extractor):
             coordinates where there are any, and adds the image's motion if they follow the hips.
         people: How many people to keep, the main one first.
         max_frames: A longer clip keeps this many frames, evenly spaced.
+        speed_rate: A speed is the distance moved in 1 / speed_rate seconds, whatever the frame rate.
+            None: in one frame.
     """
 
     dimensions: Literal[2, 3] | None = None
     people: Literal[1, 2] = 2
     max_frames: int = 128
+    speed_rate: float | None = 30.0
+
+    def __post_init__(self) -> None:
+        if self.speed_rate is not None and self.speed_rate <= 0:
+            raise ActrecError(f"speed_rate is {self.speed_rate}. Make it more than 0.")
 
     @property
     def needs(self) -> frozenset[str]:
@@ -63,12 +70,7 @@ class Joints(Extractor):
 
         centre = body.mean(body.centre) @ points
         size = _size(points[0], body)
-        speed = np.zeros(points.shape[:-1])
-        if points.shape[1] > 1:
-            speed = np.linalg.norm(np.diff(points - centre, axis=1), axis=-1) / size
-            if skeleton.frames is not None:
-                speed /= np.maximum(np.diff(skeleton.frames[span[1]]), 1)[:, None]
-            speed = np.concatenate([speed[:, :1], speed], axis=1)
+        speed = _speeds((points - centre) / size, self._clock(skeleton)[span[1]])
         points = (points - np.median(centre[0], axis=0)) / size
         channels = np.concatenate([points, skeleton.confidence[span][..., None], speed[..., None]], axis=-1)
 
@@ -78,6 +80,24 @@ class Joints(Extractor):
         kept = (2 * np.arange(count) + 1) * length // (2 * count)
         described[:, : len(people)] = channels[:, kept].swapaxes(0, 1).clip(-_LIMIT, _LIMIT)
         return described
+
+    def _clock(self, skeleton: Skeleton) -> np.ndarray:
+        """Each frame's time, in the unit that speeds are measured over."""
+        if self.speed_rate:
+            return skeleton.seconds * self.speed_rate
+        return np.arange(skeleton.confidence.shape[1]) if skeleton.frames is None else skeleton.frames
+
+
+def _speeds(points: np.ndarray, clock: np.ndarray) -> np.ndarray:
+    """(people, frames, joints) distances moved in one unit of the clock.
+
+    Each is measured from about a unit before, at least, so that a tracker's jitter does not grow with the frame rate.
+    """
+    before = np.searchsorted(clock, clock - 0.75, side="right") - 1
+    if not (later := np.flatnonzero(before >= 0)).size:
+        return np.zeros(points.shape[:-1])
+    now = np.maximum(np.arange(len(clock)), later[0])
+    return np.linalg.norm(points[:, now] - points[:, before[now]], axis=-1) / (clock[now] - clock[before[now]])[:, None]
 
 
 def _fill(points: np.ndarray, seen: np.ndarray, body: Anatomy) -> np.ndarray:

@@ -8,7 +8,7 @@ import torch
 
 from actrec.drawing import draw_attention, draw_box, draw_label, draw_skeleton
 from actrec.features.cubes import Cubes
-from actrec.features.extract import MAX_SIDE, SKELETON_FPS, Clip, spread_times
+from actrec.features.extract import MAX_SIDE, Clip, spread_times
 from actrec.features.parts import PARTS
 from actrec.features.regions import Person, Region, find_box
 from actrec.features.shots import find_person
@@ -17,7 +17,7 @@ from actrec.inference.recognizer import Recognizer
 from actrec.nets.attention import AttentionLSTM
 from actrec.nets.pcnn import GatedParts, PartSVM
 from actrec.readers.pixels import resize
-from actrec.records import Recording, Skeleton
+from actrec.records import SKELETON_FPS, Recording, Skeleton
 
 Attention = dict[Region, np.ndarray]  # (rows, columns) weights over each region
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from actrec.errors import ActrecError
-from actrec.features.extract import MAX_SIDE, SKELETON_FPS, Clip
+from actrec.features.extract import MAX_SIDE, Clip
 from actrec.inference.recognizer import Recognizer
 from actrec.pose.retarget import retarget
 from actrec.pose.tracking import check_people
 from actrec.readers.skeleton import SKELETON_SUFFIXES, skeleton_beside
 from actrec.readers.stream import Frame, Source
-from actrec.records import JOINT_ARRAYS, Recording, Skeleton
+from actrec.records import JOINT_ARRAYS, SKELETON_FPS, Recording, Skeleton
 
 People = dict[int, Skeleton]  # one frame of one person each, by track id, the main one first
 FindPeople = Callable[[Frame], People]
@@ -41,7 +41,7 @@ def assemble(frames: Sequence[Sequence[Skeleton | None]]) -> Skeleton | None:
     for row, column, each in seen:
         for name, array in arrays.items():
             array[row, column] = getattr(each, name)[0, 0]
-    return replace(first, **arrays, frames=None)  # type: ignore[arg-type]
+    return replace(first, **arrays, frames=None, times=None)  # type: ignore[arg-type]
 
 
 def estimates_joints(recognizer: Recognizer, path: Path | None) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from actrec.console import say
 from actrec.errors import ActrecError
 from actrec.features.base import FootageExtractor
-from actrec.features.extract import MAX_SIDE, SKELETON_FPS
+from actrec.features.extract import MAX_SIDE
 from actrec.features.flow import INTERVAL
 from actrec.features.joints import Joints
 from actrec.features.shots import Shot, VideoExtractor, find_person
@@ -23,7 +23,7 @@ from actrec.inference.windows import Reading, Rules, Subject, Tick
 from actrec.pose.tracking import check_frame, check_people
 from actrec.readers.pixels import Size, resize, shrink
 from actrec.readers.stream import Frame
-from actrec.records import Skeleton
+from actrec.records import SKELETON_FPS, Skeleton
 
 WINDOWS = 0.2, 30.0  # the shortest and the longest, in seconds
 _MOST_POSES = 12.0  # a second, so that the cost does not grow where the training clips were short
@@ -200,11 +200,13 @@ class Timeline:
             whole = {look: seen for look, seen in shot.seen.items() if look.region == "frame"}
 
     def _classify(self, ticks: Sequence[Tick]) -> np.ndarray | None:
-        skeleton = assemble([tick.people for tick in ticks])
+        if skeleton := assemble([tick.people for tick in ticks]):
+            frames, times = map(np.array, zip(*((tick.frame, tick.seconds) for tick in ticks), strict=True))
+            skeleton = replace(skeleton, frames=frames, times=times)
         features = {}
         for name, extractor in self.recognizer.extractors.items():
             if isinstance(extractor, Joints) and skeleton:
-                features[name] = extractor.describe(replace(skeleton, frames=np.array([t.frame for t in ticks])))
+                features[name] = extractor.describe(skeleton)
             else:
                 rows = [tick.rows[name] for tick in ticks if name in tick.rows]
                 features[name] = np.concatenate(rows) if rows else np.empty(0, np.float16)

@@ -78,7 +78,7 @@ class Body(nn.Module):
 
     upright: Tensor  # turns the data's own axes so that Y points up
     people: Tensor  # 1 for each person that training saw, so that a passer-by changes nothing
-    symmetric: Tensor  # whether a mirror image keeps its label
+    symmetric: Tensor  # whether a mirror image keeps its label, for any class
     twins: Tensor
     signs: Tensor
     landmarks: Tensor

@@ -30,8 +30,8 @@ class PoseLSTM(SkeletonLSTM):
     def _first_poses(self, points: Tensor) -> Tensor:
         return points[:, 0, 0].index_select(1, self.body.main)
 
-    def calibrate(self, inputs: Tensor, targets: Tensor) -> None:
-        super().calibrate(inputs, targets)
+    def calibrate(self, inputs: Tensor, targets: Tensor, groups: Tensor) -> None:
+        super().calibrate(inputs, targets, groups)
         self.reference.copy_(mean_shape(self._first_poses(self.body(inputs[:, :1])[..., :-2])))
 
     def coordinates(self, points: Tensor) -> Tensor:

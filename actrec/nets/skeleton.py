@@ -1,6 +1,5 @@
 """What the skeleton networks share: upright axes, mirror images and the statistics head."""
 
-import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +8,10 @@ import torch
 from torch import Tensor, autocast
 
 from actrec.layouts import Layout
+from actrec.nets.balance import typical_count
 from actrec.nets.base import Net
 from actrec.nets.body import Body
+from actrec.nets.mirroring import held_out_parts, sided_classes
 from actrec.nets.rows import Rows
 from actrec.nets.statistics import Ridge, importance, measure, summarise
 
@@ -25,6 +26,8 @@ class SkeletonNet(Net):
 
     joints ─▶ upright ─┬─▶ features ─▶ logits ─▶ mean with the mirror image's ─┬─▶ weighted sum
                        └─▶ statistics ─▶ maximum with the mirror image's ─▶ ridge ─┘
+
+    A class that is `sided` takes the clip's own logits, and a ridge that also reads how the clip and its image differ.
     """
 
     layout: Layout
@@ -36,7 +39,10 @@ class SkeletonNet(Net):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.body = Body(self.layout, self.shape)
-        self.ridge = Ridge(importance(measure(self.body, self.blank())), self.classes)
+        scales = importance(measure(self.body, self.blank()))
+        self.ridge, self.sided_ridge = Ridge(scales, self.classes), Ridge(scales.repeat(2), self.classes)
+        self.sided: Tensor
+        self.register_buffer("sided", torch.zeros(self.classes, dtype=torch.bool))
         self.share: Tensor  # the ridge's, of the logits
         self.register_buffer("share", torch.tensor(0.0))
 
@@ -55,42 +61,55 @@ class SkeletonNet(Net):
         with autocast(inputs.device.type, enabled=False):
             sides = self.sides(inputs)
             features = self.features(sides.flatten(0, 1))
-            linear = SHARPNESS * (self.ridge(self._summary(sides)) - 0.5) if self.statistics else 0
-        logits = self.logits(features, mask.repeat(len(sides), 1)).float()
-        return (1 - self.share) * logits.unflatten(0, sides.shape[:2]).mean(0) + self.share * linear
+            linear = SHARPNESS * (self._linear(self._summaries(sides)) - 0.5) if self.statistics else 0
+        logits = self.logits(features, mask.repeat(len(sides), 1)).float().unflatten(0, sides.shape[:2])
+        return (1 - self.share) * torch.where(self.sided, logits[0], logits.mean(0)) + self.share * linear
 
     def sides(self, inputs: Tensor) -> Tensor:
-        """Stack the upright clips and, where those have the same label, their mirror images."""
+        """Stack the upright clips and, if any class is mirrored, their mirror images."""
         upright = self.body(inputs)
         if not self.mirror:
             return upright[None]
         return torch.stack([upright, torch.where(self.body.symmetric, self.body.mirror(upright), upright)])
 
-    def _summary(self, sides: Tensor) -> Tensor:
-        """The maximum is the same for either hand, yet keeps the active hand apart from the idle one."""
-        return summarise(measure(self.body, sides.flatten(0, 1))).unflatten(0, sides.shape[:2]).amax(0)
+    def mirrorable(self, targets: Tensor) -> Tensor:
+        """The (clips,) whose mirror images keep their (clips, classes) labels."""
+        return self.body.symmetric & ~((targets > 0) & self.sided).any(1)
 
-    def calibrate(self, inputs: Tensor, targets: Tensor) -> None:
+    def _summaries(self, sides: Tensor) -> Tensor:
+        """(clips, 2 × features): the maximum over the sides, and then their difference.
+
+        The maximum is the same for either hand, yet keeps the active hand apart from the idle one.
+        """
+        each = summarise(measure(self.body, sides.flatten(0, 1))).unflatten(0, sides.shape[:2])
+        return torch.cat([each.amax(0), each[0] - each[-1]], 1)
+
+    def _merged(self, summaries: Tensor) -> Tensor:
+        return summaries[:, : len(self.ridge.mean)]
+
+    def _linear(self, summaries: Tensor) -> Tensor:
+        return torch.where(self.sided, self.sided_ridge(summaries), self.ridge(self._merged(summaries)))
+
+    def calibrate(self, inputs: Tensor, targets: Tensor, groups: Tensor) -> None:
         self.body.calibrate(inputs)
-        has_twins = self.body.anatomy.mirror != tuple(range(len(self.layout)))
-        self.body.symmetric.fill_(False)  # the test must see left and right as they are
-        self.body.symmetric.fill_(self.mirror and has_twins and not self._has_sides(inputs, targets))
-
-    def _has_sides(self, inputs: Tensor, targets: Tensor) -> bool:
-        """Whether two classes are each other's mirror image, as waving the left and the right hand are."""
-        parts = self.body(inputs).split(32)
-        plain = torch.cat([self._summary(part[None]) for part in parts])
-        mirrored = torch.cat([self._summary(self.body.mirror(part)[None]) for part in parts])
-        scores = copy.deepcopy(self.ridge).fit(plain, targets)(mirrored)
-        taken_for = targets.float().T @ scores / targets.sum(0).clamp(min=1)[:, None]
-        swapped = taken_for - taken_for.diagonal()[:, None] > 0.3
-        return bool((swapped & swapped.T).any())
+        self.body.symmetric.fill_(self.mirror and self.body.anatomy.mirror != tuple(range(len(self.layout))))
+        if self.body.symmetric:
+            summaries = torch.cat([self._summaries(self.sides(part)) for part in inputs.split(32)])
+            parts = held_out_parts(groups, targets)
+            merged = self.ridge.held_out(self._merged(summaries), targets, parts)
+            sided = sided_classes(merged, self.sided_ridge.held_out(summaries, targets, parts), targets, parts)
+            self.body.symmetric.copy_((~sided & targets.any(0)).any())  # with none to mirror, no input hides a side
+            self.sided.copy_(sided & self.body.symmetric)
 
     def fit_head(self, batches: Iterable[Clips]) -> None:
         if self.statistics:
-            summaries, targets = Rows(), []
+            merged, both, targets, any_sided = Rows(), Rows(), [], bool(self.sided.any())
             for inputs, _, labels in batches:
-                summaries.append(self._summary(self.sides(inputs)))
+                merged.append(self._merged(summaries := self._summaries(self.sides(inputs))).clone())
                 targets.append(labels)
-            self.ridge.fit(summaries, torch.cat(targets))
-            self.share.fill_(_MOST_SHARE / (1 + (len(summaries) / self.classes / self.statistics) ** 2))
+                if any_sided:
+                    both.append(summaries)
+            self.ridge.fit(merged, torch.cat(targets))
+            if any_sided:
+                self.sided_ridge.fit(both, torch.cat(targets))
+            self.share.fill_(_MOST_SHARE / (1 + (typical_count(torch.cat(targets)) / self.statistics) ** 2))

@@ -83,14 +83,15 @@ class Ridge(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return self._standardise(features) @ self.weight + self.bias
 
+    def amplify(self, gains: Tensor) -> None:
+        """Multiply each class's scores by (classes,) factors."""
+        self.weight, self.bias = self.weight * gains, self.bias * gains
+
     def fit(self, features: Tensor | Rows, targets: Tensor) -> "Ridge":
         """Fit (clips, features) to (clips, classes) targets."""
         rows, y = as_rows(features), targets.float()
-        self.mean, base = rows.mean(), y.mean(0)
-        self.spread = rows.map(lambda block: (block - self.mean).square_()).mean().sqrt() + 1e-3
-        x = rows.map(self._standardise)
-        offset = x.mean()
-        x, y = x.map(lambda block: block.sub_(offset)), y - base
+        (x, offset), base = self._centred(rows), y.mean(0)
+        y = y - base
 
         def solve(gram: Tensor, right: Tensor) -> Tensor:
             gram.diagonal().add_(_PENALTY * gram.trace() / len(x) + 1e-6)
@@ -105,6 +106,26 @@ class Ridge(nn.Module):
             self.weight = solve(_lower_gram(x, offset.new_zeros(len(offset), len(offset))), project(y))
         self.bias = base - offset @ self.weight
         return self
+
+    def held_out(self, features: Tensor, targets: Tensor, parts: Tensor) -> Tensor:
+        """Each clip's (clips, classes) scores from a fit without its part, all from one inverse of the Gram matrix."""
+        x = torch.cat(list(self._centred(as_rows(features))[0]))
+        gram = (x @ x.T).double()
+        size = gram.diagonal().mean() + 1e-6
+        gram.diagonal().add_(_PENALTY * size)
+        inverse, scores = torch.linalg.inv(gram + size), targets.double().clone()  # the constant stands for the bias
+        dual = inverse @ scores
+        for held in (parts == part for part in parts.unique()):
+            scores[held] -= torch.linalg.solve(inverse[held][:, held], dual[held])
+        return scores.float()
+
+    def _centred(self, rows: Rows) -> tuple[Rows, Tensor]:
+        """Fit the standardisation. Give the standardised rows less their mean, and that mean."""
+        self.mean = rows.mean()
+        self.spread = rows.map(lambda block: (block - self.mean).square_()).mean().sqrt() + 1e-3
+        x = rows.map(self._standardise)
+        offset = x.mean()
+        return x.map(lambda block: block.sub_(offset)), offset
 
 
 def _lower_gram(x: Rows, gram: Tensor) -> Tensor:

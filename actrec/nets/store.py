@@ -6,10 +6,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from actrec.errors import BadFile
+from actrec.migrations import upgrade_weights
 from actrec.nets.base import Net
 from actrec.nets.classifier import Classifier
 from actrec.nets.sampling import Sampler
-from actrec.runs import MODEL, WEIGHTS
+from actrec.runs import FORMAT, MODEL, WEIGHTS
 from actrec.specs import from_spec, to_spec
 from actrec.storage import read_json, write_bytes, write_json
 
@@ -17,13 +18,14 @@ from actrec.storage import read_json, write_bytes, write_json
 def save_net(folder: Path, net: Net, sampler: Sampler | None = None) -> None:
     weights = {name: value.cpu().contiguous().clone() for name, value in net.state_dict().items()}
     write_bytes(folder / WEIGHTS, save(weights))
-    write_json(folder / MODEL, {"net": to_spec(net), "sampler": to_spec(sampler)})
+    write_json(folder / MODEL, {"format": FORMAT, "net": to_spec(net), "sampler": to_spec(sampler)})
 
 
 def load_net(folder: Path) -> Net:
     try:
-        net = from_spec(read_json(folder / MODEL)["net"])
-        net.load_state_dict(load_file(folder / WEIGHTS))
+        model = read_json(folder / MODEL)
+        net = from_spec(model["net"])
+        net.load_state_dict(upgrade_weights(load_file(folder / WEIGHTS), net.state_dict(), model.get("format", 1)))
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise BadFile(folder, "its model is missing or damaged", "Copy the whole run again") from error
     return net.eval()

@@ -24,6 +24,10 @@ class LinearSVM(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return nn.functional.linear(features, self.weight, self.bias)
 
+    def amplify(self, gains: Tensor) -> None:
+        """Stretch each class's margins away from −1, by (classes,) factors."""
+        self.weight, self.bias = self.weight * gains[:, None], (self.bias + 1) * gains - 1
+
     @torch.enable_grad()
     def fit(self, features: Tensor | Rows, targets: Tensor, c: float = 1.0) -> "LinearSVM":
         """Fit (clips, features) to (clips, classes) targets of 0 and 1."""

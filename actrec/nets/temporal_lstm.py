@@ -53,7 +53,8 @@ class TemporalLSTM(SkeletonLSTM):
         if self.svm_c is not None:
             states, targets = Rows(), []
             for inputs, mask, labels in batches:
-                for side in self.sides(inputs):
+                sides = self.sides(inputs)
+                for side in sides.where(self.mirrorable(labels)[:, None, None, None, None], sides[0]):
                     states.append(self._joined(self.states(self.features(side)), mask))
                     targets.append(labels)
             self.svm.fit(states, torch.cat(targets), self.svm_c)

@@ -9,7 +9,17 @@ from scipy.special import expit, softmax
 
 from actrec.nets.blend import Blend
 from actrec.nets.store import load_net
-from actrec.reporting.intervals import Resampling, average_precisions, hits, ratio
+from actrec.reporting.classes import balanced_accuracy
+from actrec.reporting.intervals import (
+    Interval,
+    Resampling,
+    average_precisions,
+    binomial_interval,
+    hits,
+    paired_interval,
+    ratio,
+    widest,
+)
 from actrec.reporting.results import Outcome
 from actrec.runs import Run, main_stage
 from actrec.scores import Scores
@@ -35,7 +45,18 @@ class Analysis:
         self.right = hits(self.logits[self.main], self.targets)
         self.resampling = Resampling(self.outcome)
         self.draws = {stage: self.resampling.scores(folds) for stage, folds in self.tests.items()}
-        self.intervals = {stage: self.resampling.interval(draws) for stage, draws in self.draws.items()}
+        self.intervals = {stage: self._interval(stage) for stage in self.stages}
+        self.balanced = {stage: self.outcome.score(folds, balanced_accuracy) for stage, folds in self.tests.items()}
+
+    def _interval(self, stage: str) -> Interval | None:
+        score = self.results["scores"][stage]
+        return None if score is None else widest(self.draws[stage], binomial_interval(score, len(set(self.ids))))
+
+    def lead_interval(self, other: str) -> Interval:
+        """Of the main stage's score less another's."""
+        lead = self.results["scores"][self.main] - self.results["scores"][other]
+        differ = float((self.right != hits(self.logits[other], self.targets)).mean())
+        return widest(self.draws[self.main] - self.draws[other], paired_interval(lead, differ, len(set(self.ids))))
 
     def labels(self, row: int) -> list[str]:
         return self.outcome.clips[self.ids[row]]["labels"]

@@ -9,6 +9,7 @@ from actrec.inference.evaluation import choose_data, score_clips
 from actrec.inference.recognizer import Recognizer
 from actrec.metrics import measure, metric_name
 from actrec.records import Labels, Recording
+from actrec.reporting.classes import balanced_accuracy, class_scores, print_classes
 from actrec.reporting.tables import percent, print_table
 from actrec.runs import Run
 from actrec.scores import Scores
@@ -69,6 +70,11 @@ def _figures(scores: dict[str, Scores], ids: list[str], truth: dict[str, set[str
             stage: round(measure(each.logits, targets, labels), 6) if targets.any() else None
             for stage, each in chosen.items()
         },
+        "balanced_accuracy": {
+            stage: round(balanced_accuracy(each.logits, targets, labels), 6) if targets.any() else None
+            for stage, each in chosen.items()
+        },
+        "classes": class_scores(chosen["fusion"].logits, targets, labels),
         "coverage": {stage: round(float(each.answered.mean()), 6) if ids else None for stage, each in chosen.items()},
     }
 
@@ -85,7 +91,11 @@ def _unknown(clips: Sequence[Recording], known: dict[str, str], fused: Scores) -
 
 def print_evaluation(results: dict[str, Any]) -> None:
     old = results["trained_on"]
-    columns = {f"new {results['metric']}": results["scores"], "coverage": results["coverage"]}
+    columns = {
+        f"new {results['metric']}": results["scores"],
+        "balanced": results["balanced_accuracy"],
+        "coverage": results["coverage"],
+    }
     lines = ["The data is synthetic."] if results["synthetic"] else []
     if old["clips"]:
         columns["trained on"] = old["scores"]
@@ -96,4 +106,5 @@ def print_evaluation(results: dict[str, Any]) -> None:
     lines += [f"Skipped {clip['path']}: {clip['cause']}." for clip in results["skipped"]]
     rows = [[stage, *(percent(column[stage]) for column in columns.values())] for stage in results["scores"]]
     title = f"{results['name']}: {results['test_clips']} new clips, in percent"
-    print_table(title, ["", *columns], rows, lines + results["notes"])
+    print_table(title, ["", *columns], rows)
+    print_classes("fusion on the new clips, by class", results["classes"], lines + results["notes"])

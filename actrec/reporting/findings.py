@@ -18,6 +18,7 @@ def run_sheets(analysis: Analysis) -> dict[str, Sheet]:
     sheets = {
         "scores": _scores(analysis),
         "classes": _by_class(analysis, alone),
+        "precision": _precision(analysis),
         "confusion": _confusion(analysis),
         "pairs": _pairs(analysis),
         "folds": _folds(analysis),
@@ -44,6 +45,7 @@ def _scores(analysis: Analysis) -> Sheet:
     shares = {
         "95% low": {stage: low for stage, (low, _) in intervals.items()},
         "95% high": {stage: high for stage, (_, high) in intervals.items()},
+        "balanced": analysis.balanced,
         "without copies": results.get("scores_without_duplicates"),
         "validation": results["validation"],
         "coverage": results["coverage"],
@@ -66,6 +68,12 @@ def _by_class(analysis: Analysis, columns: dict[str, np.ndarray]) -> Sheet:
     ]
     rows.append(["(all)", len(analysis.ids), *(points(analysis.overall(values)) for values in columns.values())])
     return Sheet(["class", "clips", *columns], rows)
+
+
+def _precision(analysis: Analysis) -> Sheet:
+    classes = analysis.outcome.classes(analysis.tests[analysis.main]).items()
+    rows = [[name, each["count"], points(each["precision"]), points(each["recall"])] for name, each in classes]
+    return Sheet(["class", "clips", "precision", "recall"], rows)
 
 
 def _confusion(analysis: Analysis) -> Sheet:

@@ -1,12 +1,22 @@
-"""95% intervals from drawing whole groups again, as clips of one person or video are not independent."""
+"""95% intervals.
+
+Whole groups are drawn again, as clips of one person or video are not independent. That alone has no width where
+every group scores alike, so an interval always holds the binomial one too.
+"""
+
+import math
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import betaincinv
 
 from actrec.reporting.results import Outcome
 from actrec.scores import Scores
 
 DRAWS = 1000
+_TAIL = 0.025
+
+Interval = tuple[float, float]
 
 
 class Resampling:
@@ -36,11 +46,29 @@ class Resampling:
         weighted = np.array(values) * weights
         return ratio(np.nansum(weighted, 0), np.sum(weights, 0, where=np.isfinite(weighted)))
 
-    def interval(self, scores: np.ndarray) -> tuple[float, float] | None:
-        if self.groups < 2 or np.isnan(scores).all():
-            return None
-        low, high = np.nanpercentile(scores, [2.5, 97.5])
-        return float(low), float(high)
+
+def widest(draws: np.ndarray, least: Interval) -> Interval:
+    """The middle 95% of the draws, widened to hold `least`."""
+    low, high = least if np.isnan(draws).all() else np.nanquantile(draws, [_TAIL, 1 - _TAIL])
+    return min(float(low), least[0]), max(float(high), least[1])
+
+
+def binomial_interval(share: float, clips: int) -> Interval:
+    """Clopper and Pearson's exact interval."""
+    right, wrong = share * clips, (1 - share) * clips
+    low = betaincinv(right, wrong + 1, _TAIL) if right > 0 else 0
+    high = betaincinv(right + 1, wrong, 1 - _TAIL) if wrong > 0 else 1
+    return float(low), float(high)
+
+
+def paired_interval(lead: float, differ: float, clips: int) -> Interval:
+    """Of one score's lead over another, where only one of the two is right on the share `differ` of the clips.
+
+    The binomial intervals of the clips won and lost are added in quadrature.
+    """
+    won, lost = (min((max(differ, abs(lead)) + each) / 2, 1) for each in (lead, -lead))
+    (won_low, won_high), (lost_low, lost_high) = binomial_interval(won, clips), binomial_interval(lost, clips)
+    return lead - math.hypot(won - won_low, lost_high - lost), lead + math.hypot(won_high - won, lost - lost_low)
 
 
 def hits(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:

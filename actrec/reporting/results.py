@@ -1,16 +1,20 @@
 """A run's results, worked out from its saved scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from actrec.metrics import measure, metric_name
+from actrec.records import Labels
+from actrec.reporting.classes import balanced_accuracy, class_scores, print_classes
 from actrec.reporting.tables import percent, print_table
-from actrec.runs import RECEIPT, Run
+from actrec.runs import RECEIPT, Run, main_stage
 from actrec.scores import Scores
 from actrec.storage import read_json
+
+Metric = Callable[[np.ndarray, np.ndarray, Labels], float]  # of (clips, classes) logits and targets
 
 
 class Outcome:
@@ -47,12 +51,16 @@ class Outcome:
             leaks.append({clip for same in self.copies if learnt.intersection(same) for clip in same} & tested)
         return leaks
 
-    def score(self, folds: Sequence[Scores]) -> float | None:
+    def score(self, folds: Sequence[Scores], metric: Metric = measure) -> float | None:
         """The protocol's aggregate, or None where there is no labelled clip."""
         parts = folds if self.run.manifest["mean_over_folds"] else [Scores.join(folds)]
         pairs = [(part.logits, self.targets(part.ids)) for part in parts]
-        values = [measure(logits, targets, self.labels) for logits, targets in pairs if targets.any()]
+        values = [metric(logits, targets, self.labels) for logits, targets in pairs if targets.any()]
         return round(float(np.mean(values)), 6) if values else None
+
+    def classes(self, folds: Sequence[Scores]) -> dict[str, dict[str, float | None]]:
+        pooled = Scores.join(folds)
+        return class_scores(pooled.logits, self.targets(pooled.ids), self.labels)
 
 
 def summarise(run: Run) -> dict[str, Any]:
@@ -64,6 +72,8 @@ def summarise(run: Run) -> dict[str, Any]:
         "metric": metric_name(run.labels),
         "test_clips": sum(len(fold["test"]) for fold in outcome.folds),
         "scores": {stage: outcome.score(folds) for stage, folds in tests.items()},
+        "balanced_accuracy": {stage: outcome.score(folds, balanced_accuracy) for stage, folds in tests.items()},
+        "classes": outcome.classes(tests[main_stage(outcome.stages)]),
         "coverage": {stage: round(float(Scores.join(folds).answered.mean()), 6) for stage, folds in tests.items()},
         "validation": {stage: outcome.score(outcome.validation(stage)) for stage in outcome.stages},
         "folds": {
@@ -108,6 +118,7 @@ def caveats(results: dict[str, Any]) -> list[str]:
 def print_results(results: dict[str, Any]) -> None:
     titles = {
         "scores": f"test {results['metric']}",
+        "balanced_accuracy": "balanced",
         "scores_without_duplicates": "without copies",
         "validation": "validation",
         "coverage": "coverage",
@@ -116,4 +127,5 @@ def print_results(results: dict[str, Any]) -> None:
     rows = [[stage, *(percent(column[stage]) for column in columns.values())] for stage in results["scores"]]
     folds = f" in {len(results['folds'])} folds" if len(results.get("folds", ())) > 1 else ""
     title = f"{results['name']}: {results['test_clips']} test clips{folds}, in percent"
-    print_table(title, ["", *columns], rows, caveats(results))
+    print_table(title, ["", *columns], rows)
+    print_classes(f"{main_stage(list(results['scores']))}, by class", results["classes"], caveats(results))

@@ -1,0 +1,31 @@
+"""Giving a rare class as fair a chance as a common one."""
+
+import torch
+from torch import Tensor
+
+
+def rarity(targets: Tensor) -> Tensor:
+    """How many times rarer than the commonest each of the (clips, classes) is; 1 for a class with no clip."""
+    counts = targets.sum(0)
+    return torch.where(counts > 0, counts.max() / counts, 1)
+
+
+def class_weights(targets: Tensor) -> Tensor:
+    """The (classes,) weights with which every class counts equally in a loss. Their mean over the labels is 1."""
+    weights = rarity(targets)
+    return weights * targets.sum().clamp(min=1) / (targets @ weights).sum().clamp(min=1)
+
+
+def score_gains(targets: Tensor) -> Tensor:
+    """The (classes,) factors for a linear model's scores from 0 to 1.
+
+    With more features than clips, it fits its training clips whatever they weigh, and yet gives new clips of a rare
+    class low scores. Unlike an offset, a factor leaves a score of 0 alone, so a class of one clip cannot win them all.
+    """
+    return rarity(targets).sqrt()
+
+
+def typical_count(targets: Tensor) -> float:
+    """Clips a class, as the harmonic mean, which the rare classes decide."""
+    counts = targets.sum(0)
+    return float(1 / counts[counts > 0].reciprocal().mean()) if counts.any() else 0.0
