@@ -9,6 +9,7 @@ import numpy as np
 from actrec.layouts import Layout
 
 SKELETON_FPS = 30  # of a skeleton file that has no video beside it
+WINDOW_SHARE = 0.75  # of a typical training clip: a window that long also fits inside the shorter actions
 JOINT_ARRAYS = ("confidence", "world", "image", "heat")  # a skeleton's fields with axes of people and frames
 
 

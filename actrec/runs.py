@@ -44,6 +44,13 @@ class Run:
         return self.root / "clips.json"
 
     @property
+    def axes_file(self) -> Path:
+        return self.root / "axes.npz"
+
+    def neighbours_file(self, fold: int) -> Path:
+        return self.root / "folds" / str(fold) / "neighbours.npz"
+
+    @property
     def results_file(self) -> Path:
         """Written last, so it marks the run as finished."""
         return self.root / "results.json"

@@ -25,7 +25,6 @@ import torch
 
 from actrec import Recognizer, Timeline, read_frames
 from actrec.inference.segments import Segment, Segmenter
-from actrec.inference.threshold import leading
 from actrec.inference.watch import Watch
 from actrec.readers.stream import Source
 from actrec.readers.video import Video
@@ -83,7 +82,7 @@ def segments_of(recognizer: Recognizer, frames: np.ndarray) -> dict[str, list[Se
         found += timeline.push(rgb)
         ticks[timeline.ticks[None]] = None
     results = {"default": found + timeline.finish()}
-    steps = [(t.start, leading(t.votes / t.weight, recognizer.labels) if t.weight else {}) for t in ticks]
+    steps = [(t.start, t.leading(recognizer.labels)) for t in ticks]
     for threshold in (0.5, 0.7, 0.8, 0.9):
         segmenter = Segmenter(None, threshold)
         closed = [each for step in [*steps, (len(frames) / FPS, {})] for each in segmenter.add(*step)]

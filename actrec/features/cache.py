@@ -19,7 +19,7 @@ from actrec.records import Skeleton
 from actrec.storage import NUMPY_HEADERS, atomic, cache_folder, digest, write_bytes
 
 Kind = Literal["features", "poses", "pictures", "skeletons", "facts", "surveys"]
-FORMAT = 1  # raise it when a reader or an extractor gives other numbers for the same input
+FORMAT = 2  # raise it when a reader or an extractor gives other numbers for the same input
 _UNREADABLE = (OSError, ValueError, EOFError, SyntaxError, TokenError, BadZipFile)  # missing or damaged: made again
 _HEADER, _CHECK = 128, 4  # bytes; NumPy pads the header of any array of up to five axes to this
 

@@ -7,6 +7,7 @@ import numpy as np
 from actrec.features.base import FootageExtractor
 from actrec.features.extract import MAX_SIDE, spread_times
 from actrec.features.joints import Joints
+from actrec.layouts import Layout
 from actrec.pose.estimator import Estimator
 from actrec.readers.video import Video
 
@@ -24,6 +25,9 @@ class EstimatedJoints(FootageExtractor):
 
     def fingerprint(self) -> list[str]:
         return [self.estimator.fingerprint()]
+
+    def profile(self, features: np.ndarray, layout: Layout) -> list[np.ndarray]:
+        return self.joints.profile(features, self.estimator.layout)
 
     def describe(self, video: Video) -> np.ndarray:
         indices = video.at(spread_times(video.duration, min(self.estimator.frames, len(video))))

@@ -13,7 +13,8 @@ from actrec.features import flow
 from actrec.features.backbone import Encode
 from actrec.features.base import Extractor, FootageExtractor
 from actrec.features.joints import Joints
-from actrec.features.shots import Shot, VideoExtractor, find_person
+from actrec.features.regions import Person
+from actrec.features.shots import Shot, VideoExtractor, find_person, isolate
 from actrec.layouts import Layout
 from actrec.pose.estimator import Estimator
 from actrec.readers.skeleton import read_skeleton
@@ -45,16 +46,37 @@ def _seconds_at(video: Video, frames: np.ndarray) -> np.ndarray:
 
 
 class Clip:
-    """A recording being read. `skeleton` saves the work of reading or estimating the joints."""
+    """A recording being read. `skeleton` saves the work of reading or estimating the joints.
+
+    With `others`, it stands for one of several people, and its branches see only that person's part of the picture.
+    """
 
     def __init__(
-        self, recording: Recording, source: JointSource, encode: Encode, skeleton: Skeleton | None = None
+        self,
+        recording: Recording,
+        source: JointSource,
+        encode: Encode,
+        skeleton: Skeleton | None = None,
+        others: Sequence[Skeleton] = (),
     ) -> None:
         self.recording, self.source, self.encode = recording, source, encode
-        self.whole_skeleton = skeleton
-        self.among_others = False  # it stands for one of several people, so the whole picture's motion is not theirs
+        self.whole_skeleton, self.others = skeleton, others
         self._frames: dict[int, np.ndarray] = {}
         self._shots: dict[int, Shot] = {}
+        self._isolated: dict[int, Shot | None] = {}
+
+    @property
+    def duration(self) -> float:
+        if self.recording.video:
+            return self.video.duration
+        return self.skeleton.confidence.shape[1] / SKELETON_FPS if self.skeleton else 0.0
+
+    def part(self, start: float, end: float) -> "Clip":
+        """The stretch between two times, which count from the clip's first frame."""
+        offset = self.video.offset if self.recording.video else self.recording.start or 0
+        recording = replace(self.recording, start=offset + start, end=offset + end)
+        source = replace(self.source, estimator=None) if self.whole_skeleton else self.source
+        return Clip(recording, source, self.encode, self.whole_skeleton, self.others)
 
     def extract(self, extractors: Sequence[Extractor]) -> list[np.ndarray]:
         """Each extractor's features. One that lacks its video or its joints abstains."""
@@ -68,7 +90,7 @@ class Clip:
     def _describe(self, extractor: Extractor) -> np.ndarray:
         if isinstance(extractor, VideoExtractor) and self.recording.video:
             return extractor.describe(self.shots(extractor), self.encode)
-        if isinstance(extractor, FootageExtractor) and self.recording.video and not self.among_others:
+        if isinstance(extractor, FootageExtractor) and self.recording.video and not self.others:
             return extractor.describe(self.video)
         if isinstance(extractor, Joints) and self.skeleton:
             return extractor.describe(self.skeleton)
@@ -81,11 +103,19 @@ class Clip:
             shot = self._shots.setdefault(index, Shot(self._frames[index], None))
             shot.following = self._frames.get(after)
             shot.interval = float(self.video.times[after] - self.video.times[index])
-            if extractor.uses_joints and (skeleton := self.skeleton):
-                assert skeleton.frames is not None
-                scale = np.array(shot.rgb.shape[1::-1]) / (skeleton.image_size or self.video.size)
-                shot.person = find_person(skeleton, int(np.abs(skeleton.frames - index).argmin()), scale)
-        return [self._shots[index] for index in indices]
+            if (extractor.uses_joints or self.others) and self.skeleton:
+                shot.person = self._person(self.skeleton, index)
+        if not self.others:
+            return [self._shots[index] for index in indices]
+        others = [each if self.source.estimator else self._cut(each) for each in self.others]
+        for index in set(indices.tolist()) - self._isolated.keys():
+            self._isolated[index] = isolate(self._shots[index], [self._person(each, index) for each in others])
+        return [own for index in indices if (own := self._isolated[index])]
+
+    def _person(self, skeleton: Skeleton, index: int) -> Person | None:
+        assert skeleton.frames is not None
+        scale = np.array(self._frames[index].shape[1::-1]) / (skeleton.image_size or self.video.size)
+        return find_person(skeleton, int(np.abs(skeleton.frames - index).argmin()), scale)
 
     @cached_property
     def video(self) -> Video:

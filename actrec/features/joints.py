@@ -7,10 +7,12 @@ import numpy as np
 
 from actrec.errors import ActrecError
 from actrec.features.base import Extractor
+from actrec.layouts import Layout
 from actrec.pose.anatomy import Anatomy, anatomy
 from actrec.records import Skeleton
 
 _LIMIT = 100.0  # limb lengths; keeps a wild joint finite in float16, and its square too
+_JITTER, _STILL = 0.03, 0.003  # limb lengths: a tracker's own spread, and its speed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +82,22 @@ class Joints(Extractor):
         kept = (2 * np.arange(count) + 1) * length // (2 * count)
         described[:, : len(people)] = channels[:, kept].swapaxes(0, 1).clip(-_LIMIT, _LIMIT)
         return described
+
+    def profile(self, features: np.ndarray, layout: Layout) -> list[np.ndarray]:
+        """The main person's distances, heights, speeds and path: the same from any side, and for either hand."""
+        body, person = anatomy(layout), features[:, 0].astype(np.float32)
+        centre = body.mean(body.centre) @ person[..., :-2]
+        first, second = np.triu_indices(len(body.main), 1)
+        sides = []
+        for joints in (list(body.main), [body.mirror[joint] for joint in body.main]):
+            places = person[:, joints, :-2] - centre
+            distances = np.linalg.norm(places[:, first] - places[:, second], axis=-1)
+            sides.append([distances, places[..., 1], person[:, joints, -1]])
+        distances, heights, speeds = (np.hstack([np.maximum(*s), np.minimum(*s)]) for s in zip(*sides, strict=True))
+        path = centre[:, 0].std(0)
+        spreads = distances.std(0), heights.std(0), np.array([path[1], np.linalg.norm(path[::2])])
+        logs = [np.log(spread + _JITTER) for spread in spreads]
+        return [distances.mean(0), heights.mean(0), *logs, np.log(speeds.mean(0) + _STILL)]
 
     def _clock(self, skeleton: Skeleton) -> np.ndarray:
         """Each frame's time, in the unit that speeds are measured over."""

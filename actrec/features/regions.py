@@ -1,5 +1,6 @@
 """Boxes round the parts of a person, and crops of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +14,7 @@ Box = tuple[int, int, int, int]  # left, top, right, bottom
 
 _UNIT_HEIGHT = 200  # pixels of a person whose scale is 1
 _HAND_REACH, _BODY_MARGIN = 40, 30
+_SURROUNDINGS = 1.25  # body lengths to each side of one of several people
 _LEGS = ("knee", "ankle", "heel", "foot", "toe")
 GREY = 128
 
@@ -49,6 +51,23 @@ def find_box(region: Region, frame: np.ndarray, person: Person | None) -> Box | 
     limit = 2 * max(frame.shape)  # a stray joint must not ask for a huge crop
     left, top = np.floor(low - margin).clip(-limit, limit - 1).astype(int)
     right, bottom = np.ceil(high + margin).clip(1 - limit, limit).astype(int)
+    return left, top, right, bottom
+
+
+def surroundings(frame: np.ndarray, person: Person, others: Sequence[Person]) -> Box:
+    """A box in the frame that holds the person's body, and reaches up to half way to each of the others."""
+    points = person.points[person.seen]
+    centre, extent = (points.min(0) + points.max(0)) / 2, max(np.ptp(points, axis=0).max(), 16)
+    low, high = centre - _SURROUNDINGS * extent, centre + _SURROUNDINGS * extent
+    for other in others:
+        theirs = other.points[other.seen]
+        apart = (theirs.min(0) + theirs.max(0)) / 2 - centre
+        axis = np.abs(apart).argmax()
+        edge, nearer = (high, min) if apart[axis] > 0 else (low, max)
+        edge[axis] = nearer(edge[axis], centre[axis] + apart[axis] / 2)
+    margin = _BODY_MARGIN * extent / _UNIT_HEIGHT
+    corners = np.array([np.minimum(low, points.min(0) - margin), np.maximum(high, points.max(0) + margin)])
+    left, top, right, bottom = corners.clip(0, frame.shape[1::-1]).round().astype(int).ravel().tolist()
     return left, top, right, bottom
 
 

@@ -1,7 +1,7 @@
 """Frames as the video extractors see them. What one extractor works out, the others reuse."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from actrec.features.backbone import Backbone, Encode
 from actrec.features.base import Extractor
 from actrec.features.flow import flow_picture
-from actrec.features.regions import Box, Person, Region, crop, find_box
+from actrec.features.regions import Box, Person, Region, crop, find_box, surroundings
 from actrec.layouts import Layout
 from actrec.pose.anatomy import side_and_part
 from actrec.records import Skeleton
@@ -58,6 +58,20 @@ def look_at(shots: Sequence[Shot], looks: Sequence[Look], encode: Encode) -> Non
             crops = [crop(shot.flow if look.flow else shot.rgb, box, backbone.size) for shot, look, box in pending]
             for (shot, look, box), maps, summary in zip(pending, *encode(backbone, np.stack(crops)), strict=True):
                 shot.seen[look] = Seen(box, maps, summary)
+
+
+def isolate(shot: Shot, others: Sequence[Person | None]) -> Shot | None:
+    """Cut the frame down to its person's surroundings, or a whole-frame branch would say the same of everyone."""
+    if (person := shot.person) is None:
+        return None
+    if not any(others):
+        return shot
+    left, top, right, bottom = surroundings(shot.rgb, person, [each for each in others if each])
+    if left >= right or top >= bottom:
+        return None
+    rgb, following = (each if each is None else each[top:bottom, left:right] for each in (shot.rgb, shot.following))
+    moved = replace(person, points=person.points - (left, top), heat=person.heat - (left, top, 0))
+    return Shot(np.ascontiguousarray(rgb), moved, following, shot.interval)
 
 
 def find_person(skeleton: Skeleton, row: int, scale: np.ndarray) -> Person | None:

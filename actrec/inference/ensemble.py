@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from actrec.errors import ActrecError
-from actrec.inference.predictor import Probabilities
+from actrec.inference.probabilities import Probabilities
 from actrec.nets.blend import Blend
 from actrec.nets.store import load_classifier, load_net
 from actrec.runs import RECEIPT, Run, main_stage

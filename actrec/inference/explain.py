@@ -10,14 +10,14 @@ from actrec.drawing import draw_attention, draw_box, draw_label, draw_skeleton
 from actrec.features.cubes import Cubes
 from actrec.features.extract import MAX_SIDE, Clip, spread_times
 from actrec.features.parts import PARTS
-from actrec.features.regions import Person, Region, find_box
+from actrec.features.regions import Person, Region, find_box, surroundings
 from actrec.features.shots import find_person
-from actrec.inference.people import split_people
 from actrec.inference.recognizer import Recognizer
 from actrec.nets.attention import AttentionLSTM
 from actrec.nets.pcnn import GatedParts, PartSVM
 from actrec.readers.pixels import resize
 from actrec.records import SKELETON_FPS, Recording, Skeleton
+from actrec.skeletons import split_people
 
 Attention = dict[Region, np.ndarray]  # (rows, columns) weights over each region
 
@@ -43,6 +43,8 @@ def paint(rgb: np.ndarray, overlays: Sequence[Overlay]) -> np.ndarray:
     casts = [_people(overlay.skeleton, canvas) for overlay in overlays]
     for overlay, (main, *_) in zip(overlays, casts, strict=True):
         boxes = {region: find_box(region, canvas, main) for region in overlay.attention}
+        if "frame" in boxes and main and (others := [cast[0] for cast in casts if cast[0] and cast[0] is not main]):
+            boxes["frame"] = surroundings(canvas, main, others)
         draw_attention(canvas, [(box, overlay.attention[region]) for region, box in boxes.items() if box])
     for overlay, people in zip(overlays, casts, strict=True):
         for person in filter(None, people):
@@ -142,6 +144,7 @@ class ClipView:
         name, cubes = attention_branch(recognizer)
         self.attention = attention_maps(recognizer, {name: clip.extract([cubes])[0]}) if cubes else []
         skeleton = clip.skeleton if recognizer.uses_joints else clip.whole_skeleton
+        self.offset = 0.0 if plain else clip.video.offset  # when a player shows the first frame
         if plain:
             assert skeleton is not None
             rows = np.arange(skeleton.confidence.shape[1])

@@ -1,6 +1,6 @@
 """Who is in a frame, with joints from the kind of source that the run learnt from."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,35 +13,13 @@ from actrec.pose.retarget import retarget
 from actrec.pose.tracking import check_people
 from actrec.readers.skeleton import SKELETON_SUFFIXES, skeleton_beside
 from actrec.readers.stream import Frame, Source
-from actrec.records import JOINT_ARRAYS, SKELETON_FPS, Recording, Skeleton
+from actrec.records import SKELETON_FPS, Recording, Skeleton
+from actrec.skeletons import split_people
 
 People = dict[int, Skeleton]  # one frame of one person each, by track id, the main one first
 FindPeople = Callable[[Frame], People]
 
-_LEAST_SHARE = 0.25  # of a clip's frames that must show a person for them to be labelled
-
-
-def split_people(skeleton: Skeleton) -> list[Skeleton]:
-    arrays = {name: array for name in JOINT_ARRAYS if (array := getattr(skeleton, name)) is not None}
-    rows = range(len(skeleton.confidence))
-    return [replace(skeleton, **{name: array[[row]] for name, array in arrays.items()}) for row in rows]
-
-
-def assemble(frames: Sequence[Sequence[Skeleton | None]]) -> Skeleton | None:
-    """Put one-frame skeletons, given as [frame][person], together. None stands for a person who is not seen."""
-    seen = [(row, column, each) for column, people in enumerate(frames) for row, each in enumerate(people) if each]
-    if not seen:
-        return None
-    first, shape = seen[0][2], (max(row for row, _, _ in seen) + 1, len(frames))
-    arrays = {
-        name: np.zeros(shape + array.shape[2:], array.dtype)
-        for name in JOINT_ARRAYS
-        if (array := getattr(first, name)) is not None
-    }
-    for row, column, each in seen:
-        for name, array in arrays.items():
-            array[row, column] = getattr(each, name)[0, 0]
-    return replace(first, **arrays, frames=None, times=None)  # type: ignore[arg-type]
+_LEAST_SHARE = 0.25  # of a clip, or of a window of a long one, that must show a person for them to be labelled
 
 
 def estimates_joints(recognizer: Recognizer, path: Path | None) -> bool:
@@ -85,7 +63,7 @@ class Recorded:
         self.skeleton = clip.skeleton
         self.times = np.arange(self.skeleton.confidence.shape[1]) / SKELETON_FPS
         if clip.recording.video:
-            self.times = clip.video.times.take(np.asarray(self.skeleton.frames), mode="clip")
+            self.times = clip.video.offset + clip.video.times.take(np.asarray(self.skeleton.frames), mode="clip")
             self.skeleton = replace(self.skeleton, image_size=self.skeleton.image_size or clip.video.size)
         self._changes = (self.times[1:] + self.times[:-1]) / 2
 
@@ -105,18 +83,14 @@ def clip_of_each_person(recognizer: Recognizer, path: Path, people: int) -> tupl
     """The clip, and then the same once for each person in it, with that person's joints alone."""
     check_people(people)
     if path.exists() and estimates_joints(recognizer, path):
-        estimator = replace(recognizer.estimator, people=people)
-        clip = Clip(
-            Recording(str(path), video=path), replace(recognizer.source, estimator=estimator), recognizer.encode
-        )
-        assert clip.skeleton is not None
-        skeleton = _as_trained(recognizer, clip.skeleton)
+        skeleton = _as_trained(recognizer, recognizer.estimate(path, replace(recognizer.estimator, people=people)))
+        clip = Clip(Recording(str(path), video=path), recognizer.source, recognizer.encode, skeleton)
     else:
         clip = recognizer.open(path)
-        assert clip.whole_skeleton is not None
-        skeleton = clip.whole_skeleton
-    present = [each for each in split_people(skeleton) if each.confidence.any(-1).mean() >= _LEAST_SHARE]
-    clips = [Clip(clip.recording, recognizer.source, recognizer.encode, each) for each in present[:people]]
-    for each in clips:
-        each.among_others = len(present) > 1
-    return clip, clips
+    assert clip.whole_skeleton is not None
+    least = _LEAST_SHARE * (recognizer.clip_seconds / clip.duration if recognizer.is_long(clip.duration) else 1)
+    present = [each for each in split_people(clip.whole_skeleton) if each.confidence.any(-1).mean() >= least]
+    return clip, [
+        Clip(clip.recording, clip.source, clip.encode, each, [other for other in present if other is not each])
+        for each in present[:people]
+    ]

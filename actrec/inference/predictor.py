@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,23 +11,15 @@ from actrec.errors import BadFile
 from actrec.features.backbone import Encode
 from actrec.features.base import Extractor
 from actrec.features.extract import Clip, JointSource
+from actrec.features.familiarity import Neighbours
+from actrec.inference.long_clips import combine, track_people, windows
+from actrec.inference.probabilities import Probabilities
+from actrec.pose.axes import Axes
 from actrec.pose.blazepose import BlazePose
 from actrec.pose.estimator import Estimator
 from actrec.pose.retarget import retarget
 from actrec.readers.skeleton import SKELETON_SUFFIXES, read_skeleton, skeleton_beside
 from actrec.records import Labels, Recording, Skeleton
-
-
-@dataclass(frozen=True)
-class Probabilities:
-    fused: np.ndarray | None  # (classes,); None if no branch answered
-    branches: dict[str, np.ndarray]  # of the branches that answered
-
-    @staticmethod
-    def from_rows(rows: np.ndarray, branches: tuple[str, ...]) -> "Probabilities":
-        """Read (1 + branches, classes): the fusion's row and then each branch's, NaN for no answer."""
-        fused, *each = (None if np.isnan(row).any() else row for row in rows)
-        return Probabilities(fused, {name: row for name, row in zip(branches, each, strict=True) if row is not None})
 
 
 @dataclass(frozen=True)
@@ -37,6 +29,8 @@ class Prediction:
     labels: list[str]  # for a multi-label run, every class more likely than not; else just `label`
     scores: dict[str, float]  # each class's calibrated probability, the most likely first
     votes: dict[str, str | None]  # each branch's own label; None where it abstains
+    unfamiliar: bool | None  # it is unlike the training clips, so the label is a guess; None if that cannot be told
+    distance: float | None  # from the training clips; above 1 is unfamiliar
 
 
 def restored(source: JointSource, folder: Path) -> JointSource:
@@ -53,6 +47,10 @@ class Predictor:
     estimate_joints: bool
     encode: Encode
     ensemble: Callable[[Mapping[str, np.ndarray]], Probabilities]
+    clip_seconds: float  # of the median training clip
+    long_seconds: float | None  # a longer clip is scored by windows
+    neighbours: list[dict[str, Neighbours]]  # of each fold in use
+    axes: Axes
 
     @cached_property
     def uses_joints(self) -> bool:
@@ -65,7 +63,23 @@ class Predictor:
 
     def predict(self, path: Path | str) -> Prediction:
         """Classify a video, a folder of frames or a skeleton file."""
-        return self.name(str(path), self.ensemble(self.features(self.open(Path(path).expanduser()))))
+        return self.name(str(path), self.classify(self.open(Path(path).expanduser())))
+
+    def is_long(self, seconds: float) -> bool:
+        return self.long_seconds is not None and seconds > self.long_seconds
+
+    def classify(self, clip: Clip) -> Probabilities:
+        if not self.is_long(clip.duration):
+            return self.score(self.features(clip))
+        parts = (clip.part(start, end) for start, end in windows(clip, self.clip_seconds))
+        return combine([self.score(self.features(part)) for part in parts], self.labels)
+
+    def score(self, features: Mapping[str, np.ndarray]) -> Probabilities:
+        """The distance is the folds' mean. Each measures it by the best of its branches that has features."""
+        profile = cache(lambda name: self.extractors[name].profile(features[name], self.source.layout))
+        usable = ([name for name in fold if len(features.get(name, ()))] for fold in self.neighbours)
+        distances = [fold[n[0]].distance(profile(n[0])) for fold, n in zip(self.neighbours, usable, strict=True) if n]
+        return replace(self.ensemble(features), distance=float(np.mean(distances)) if distances else None)
 
     def features(self, clip: Clip) -> dict[str, np.ndarray]:
         return dict(zip(self.extractors, clip.extract(list(self.extractors.values())), strict=True))
@@ -75,7 +89,9 @@ class Predictor:
         scores = {} if fused is None else {names[i]: float(fused[i]) for i in np.argsort(-fused, kind="stable")}
         labels = [name for name in scores if scores[name] > 0.5] if self.labels.multilabel else list(scores)[:1]
         votes = dict.fromkeys(self.extractors) | {n: names[p.argmax()] for n, p in probabilities.branches.items()}
-        return Prediction(path, next(iter(scores), None), labels, scores, votes)
+        return Prediction(
+            path, next(iter(scores), None), labels, scores, votes, probabilities.unfamiliar, probabilities.distance
+        )
 
     def open(self, path: Path) -> Clip:
         """The clip, with joints from the kind of source that the run learnt from."""
@@ -97,9 +113,16 @@ class Predictor:
                 "this run learnt from skeleton files, and none of the same name lies beside the video",
                 "Add one, train with --data.joints=estimated, or pass --estimate-joints at some cost in accuracy",
             )
-        estimated = Clip(recording, JointSource(self.estimator.layout, estimator=self.estimator), self.encode).skeleton
-        assert estimated is not None
-        return Clip(recording, self.source, self.encode, self.as_trained(retarget(estimated, self.source.layout)))
+        estimated = retarget(self.estimate(path, self.estimator), self.source.layout)
+        return Clip(recording, self.source, self.encode, self.as_trained(estimated))
+
+    def estimate(self, path: Path, estimator: Estimator) -> Skeleton:
+        """A whole video's joints, in as many frames as its windows need."""
+        clip = Clip(Recording(str(path), video=path), JointSource(estimator.layout, estimator=estimator), self.encode)
+        if self.is_long(clip.duration):
+            return track_people(clip.video, estimator, self.clip_seconds)
+        assert clip.skeleton is not None
+        return clip.skeleton
 
     def as_trained(self, skeleton: Skeleton) -> Skeleton:
         """Drop the coordinates that the training files did not have."""
@@ -121,4 +144,5 @@ class Predictor:
                 raise BadFile(
                     path, f"it lacks the {space} that the run learnt from", "Save it as the training files were"
                 )
+        self.axes.check(skeleton, path)
         return self.as_trained(skeleton)

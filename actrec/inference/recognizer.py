@@ -5,8 +5,10 @@ from pathlib import Path
 import torch
 
 from actrec.features.encoder import TorchEncode
+from actrec.features.familiarity import load_neighbours
 from actrec.inference.ensemble import Ensemble
 from actrec.inference.predictor import Predictor, restored
+from actrec.pose.axes import Axes
 from actrec.runs import Run
 from actrec.specs import from_spec
 
@@ -20,6 +22,10 @@ class Recognizer(Predictor):
         self.folds = range(len(self.ensemble.models)) if fold is None else [fold]
         self.extractors = {name: from_spec(run.manifest["branches"][name]) for name in self.ensemble.branches}
         self.source = restored(from_spec(run.manifest["joints"]), run.root)
+        self.clip_seconds, self.long_seconds = run.manifest["clip_seconds"], run.manifest["long_seconds"]
+        has_references = run.manifest["format"] > 1
+        self.neighbours = [load_neighbours(run.neighbours_file(k)) for k in self.folds if has_references]
+        self.axes = Axes.load(run.axes_file) if has_references else Axes({})
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.encode = TorchEncode(self.device)
 

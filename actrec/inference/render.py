@@ -12,12 +12,13 @@ import numpy as np
 
 from actrec.features.extract import Clip
 from actrec.inference.explain import ClipView, Overlay, PlainView, paint, plain_view
-from actrec.inference.people import assemble, clip_frames
+from actrec.inference.people import clip_frames
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.timeline import Timeline
 from actrec.inference.windows import Tick
 from actrec.outputs import Output
 from actrec.readers.stream import Frame
+from actrec.skeletons import assemble
 from actrec.storage import atomic
 
 _TICK = Fraction(1, 90_000)

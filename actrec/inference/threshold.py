@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from actrec.inference.probabilities import actions
 from actrec.inference.recognizer import Recognizer
 from actrec.records import Labels
 from actrec.storage import read_json
 
-BACKGROUND = "background"  # a class of this name, in any case, is never given as a label
 _UNVALIDATED = 0.5
 _KEPT = 0.95  # of the right labels of validation clips
 # A window scores lower than the whole clips of validation, so only background clips may ask for much.
@@ -42,10 +42,6 @@ class Validation:
         shows_person = torch.cat(answers)[:, of_people].any(1).numpy()[hot[:, actions(labels)].any(1)]
         needs_person = any(of_people) and shows_person.sum() >= _PERSON_SHARE * len(shows_person)
         return cls(probabilities, hot, bool(needs_person))
-
-
-def actions(labels: Labels) -> np.ndarray:
-    return np.array([name.strip().casefold() != BACKGROUND for name in labels.names])
 
 
 def candidates(probabilities: np.ndarray, labels: Labels) -> np.ndarray:

@@ -13,9 +13,10 @@ from actrec.features.base import FootageExtractor
 from actrec.features.extract import MAX_SIDE
 from actrec.features.flow import INTERVAL
 from actrec.features.joints import Joints
-from actrec.features.shots import Shot, VideoExtractor, find_person
+from actrec.features.shots import Shot, VideoExtractor, find_person, isolate
 from actrec.inference.explain import attention_branch, attention_maps, chosen_regions
-from actrec.inference.people import Estimated, FindPeople, People, Recorded, assemble
+from actrec.inference.people import Estimated, FindPeople, People, Recorded
+from actrec.inference.probabilities import Probabilities
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.segments import Segment
 from actrec.inference.threshold import Validation, choose_threshold
@@ -23,11 +24,11 @@ from actrec.inference.windows import Reading, Rules, Subject, Tick
 from actrec.pose.tracking import check_frame, check_people
 from actrec.readers.pixels import Size, resize, shrink
 from actrec.readers.stream import Frame
-from actrec.records import SKELETON_FPS, Skeleton
+from actrec.records import SKELETON_FPS, WINDOW_SHARE, Skeleton
+from actrec.skeletons import assemble
 
 WINDOWS = 0.2, 30.0  # the shortest and the longest, in seconds
 _MOST_POSES = 12.0  # a second, so that the cost does not grow where the training clips were short
-_SHARE = 0.75  # of a typical training clip: a window that long also fits inside the shorter actions
 _HOPS, _SHORTEST_HOP = 5, 0.25  # windows that overlap, and seconds
 
 
@@ -59,6 +60,7 @@ class Timeline:
         fps: The frame rate of what is pushed.
         window: The seconds that the model sees at once. None: three quarters of a typical training clip.
         threshold: The least probability of a label. None: the one that does best on the run's validation clips.
+        label_unfamiliar: Also label time that is unlike the training clips.
         recorded: A skeleton file to take the joints from, in place of the estimator.
         explain: Work out the attention and the regions of each tick, for drawing.
     """
@@ -71,14 +73,16 @@ class Timeline:
         fps: float = 30.0,
         window: float | None = None,
         threshold: float | None = None,
+        label_unfamiliar: bool = False,
         recorded: Recorded | None = None,
         explain: bool = False,
     ) -> None:
         _check(people, fps, window, threshold)
         self.recognizer, self.people, self.fps, self.explain = recognizer, people, fps, explain
+        self._score = recognizer.ensemble if label_unfamiliar else recognizer.score
         _note_silent(recognizer)
-        typical = float(np.clip(recognizer.run.manifest["clip_seconds"], *WINDOWS))
-        self.window = window or _SHARE * typical
+        typical = float(np.clip(recognizer.clip_seconds, *WINDOWS))
+        self.window = window or WINDOW_SHARE * typical
         validation = Validation.of(recognizer)
         if threshold is None:
             threshold = choose_threshold(validation.probabilities, validation.targets, recognizer.labels)
@@ -185,21 +189,23 @@ class Timeline:
         due = [name for name, metronome in self._shooting.items() if metronome.beats(frame.seconds)]
         if not due or frame.rgb is None:
             return
-        whole: dict = {}  # what is seen of the whole frame is the same for every person
-        for tick in self.ticks.values():
-            main = tick.people[0]
+        size = np.array(frame.rgb.shape[1::-1])
+        people = {
+            tick: find_person(main, 0, size / main.image_size) if (main := tick.people[0]) else None
+            for tick in self.ticks.values()
+        }
+        for tick, person in people.items():
             if self._rules.needs_person and not any(tick.people):
                 continue
-            shot = Shot(frame.rgb, None, seen=dict(whole))
-            if main:
-                shot.person = find_person(main, 0, np.array(frame.rgb.shape[1::-1]) / main.image_size)
+            whole = Shot(frame.rgb, person)
             if following:
-                shot.following, shot.interval = following.rgb, following.seconds - frame.seconds
-            described = {name: self._videos[name].describe([shot], self.recognizer.encode) for name in due}
+                whole.following, whole.interval = following.rgb, following.seconds - frame.seconds
+            others = [other for other in people.values() if other is not person]
+            shot = isolate(whole, others) if others else whole
+            described = {name: self._videos[name].describe([shot], self.recognizer.encode) for name in due if shot}
             tick.rows = {name: rows for name, rows in described.items() if len(rows)}
-            whole = {look: seen for look, seen in shot.seen.items() if look.region == "frame"}
 
-    def _classify(self, ticks: Sequence[Tick]) -> np.ndarray | None:
+    def _classify(self, ticks: Sequence[Tick]) -> Probabilities:
         if skeleton := assemble([tick.people for tick in ticks]):
             frames, times = map(np.array, zip(*((tick.frame, tick.seconds) for tick in ticks), strict=True))
             skeleton = replace(skeleton, frames=frames, times=times)
@@ -218,7 +224,7 @@ class Timeline:
             shots = np.array([tick.seconds for tick in ticks if name in tick.rows])
             for tick in ticks:
                 tick.attention = tick.attention or maps[np.abs(shots - tick.seconds).argmin()]
-        return self.recognizer.ensemble(features).fused
+        return self._score(features)
 
 
 def _note_silent(recognizer: Recognizer) -> None:

@@ -16,6 +16,7 @@ import numpy as np
 
 from actrec.features.regions import Region
 from actrec.inference.explain import Attention
+from actrec.inference.probabilities import Probabilities
 from actrec.inference.segments import Segment, Segmenter
 from actrec.inference.threshold import leading
 from actrec.records import Labels, Skeleton
@@ -35,10 +36,16 @@ class Tick:
     people: list[Skeleton | None]  # the main one first
     rows: dict[str, np.ndarray] = field(default_factory=dict)  # the features of the video branches that were due
     votes: np.ndarray | float = 0.0  # the weighted sum of its windows' probabilities
+    distance: float = 0.0  # and of their distances from the training clips
     weight: float = 0.0
     attention: Attention = field(default_factory=dict)
     regions: tuple[Region, ...] = ()  # that P-CNN read in the first window to hold this tick
     labels: dict[str, float] | None = None  # once it is settled
+
+    def leading(self, labels: Labels) -> dict[str, float]:
+        """What its windows vote for, before any threshold. Nothing, if they are unfamiliar."""
+        familiar = self.weight and self.distance <= self.weight
+        return leading(np.asarray(self.votes) / self.weight, labels) if familiar else {}
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ class Rules:
     window: float  # seconds
     hop: float
     needs_person: bool
-    classify: Callable[[Sequence[Tick]], np.ndarray | None]
+    classify: Callable[[Sequence[Tick]], Probabilities]
     labels: Labels
     threshold: float
 
@@ -103,15 +110,16 @@ class Subject:
         return closed + self.segmenter.add(end, {})
 
     def _vote(self, ticks: list[Tick]) -> None:
-        self._read, probabilities = ticks[-1].seconds, self.rules.classify(ticks)
-        labels = {} if probabilities is None else leading(probabilities, self.rules.labels)
+        self._read, answer = ticks[-1].seconds, self.rules.classify(ticks)
+        labels = {} if answer.fused is None or answer.unfamiliar else leading(answer.fused, self.rules.labels)
         self.reading = Reading(self._read, {name: p for name, p in labels.items() if p >= self.rules.threshold})
-        if probabilities is not None:
+        if answer.fused is not None:
             for tick, weight in zip(ticks, np.hanning(len(ticks) + 2)[1:-1] * len(ticks), strict=True):
-                tick.votes, tick.weight = tick.votes + weight * probabilities, tick.weight + weight
+                tick.votes, tick.weight = tick.votes + weight * answer.fused, tick.weight + weight
+                tick.distance += weight * (answer.distance or 0)
 
     def _settle(self, tick: Tick) -> list[Segment]:
-        labels = leading(np.asarray(tick.votes) / tick.weight, self.rules.labels) if tick.weight else {}
+        labels = tick.leading(self.rules.labels)
         closed = self.segmenter.add(tick.start, labels)
         tick.labels = {name: score for name, score in labels.items() if self.segmenter.holds(name)}
         return closed

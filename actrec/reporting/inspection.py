@@ -1,10 +1,10 @@
 """What a dataset holds, without training on it."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from actrec.errors import ActrecError, BadFile
 from actrec.readers.video import Video
@@ -13,7 +13,8 @@ from actrec.reporting.tables import print_table
 from actrec.training.corpus import Corpus, each_clip, gather
 from actrec.training.data import ActionData
 from actrec.training.duplicates import exact_copies
-from actrec.training.splits import make_splits, require_two_classes
+from actrec.training.ranks import Ranks
+from actrec.training.splits import require_two_classes, split_clips
 
 _MOST_SHOWN = 12
 
@@ -52,10 +53,7 @@ def _folds(corpus: Corpus) -> list[Fold]:
         return []
     try:
         require_two_classes(corpus)
-        if corpus.listing.folds is None and corpus.offered()["video"] and any(not r.group for r in corpus.recordings):
-            corpus.notes.append("No groups were given. Training will keep clips that look alike on one side.")
-            return make_splits(replace(corpus, notes=[]), {}).folds
-        return make_splits(corpus, {}).folds
+        return split_clips(corpus, Ranks(torch.device("cpu")), skip_unreadable=True).folds
     except ActrecError as refusal:
         corpus.notes.append(f"Training would stop: {refusal}")
         return []

@@ -8,8 +8,7 @@ import numpy as np
 from actrec.console import progress, say
 from actrec.errors import ActrecError
 from actrec.features.base import Extractor
-from actrec.features.cache import DamagedEntry, load_features, remove_damaged
-from actrec.features.cubes import Cubes
+from actrec.features.cache import DamagedEntry, remove_damaged
 from actrec.features.extract import JointSource
 from actrec.runs import FORMAT, Run
 from actrec.specs import to_spec
@@ -18,7 +17,7 @@ from actrec.training.backbones import inherit_backbones, pin_backbones
 from actrec.training.config import Experiment
 from actrec.training.corpus import Corpus, gather
 from actrec.training.duplicates import exact_copies
-from actrec.training.extraction import Features, extract_all
+from actrec.training.extraction import extract_all
 from actrec.training.fine_tune import FineTune
 from actrec.training.fit import Fit
 from actrec.training.fusing import collect_validation, fuse
@@ -28,8 +27,11 @@ from actrec.training.output import prepare_output
 from actrec.training.plan import plan_fits
 from actrec.training.ranks import Ranks
 from actrec.training.recipe import write_config
+from actrec.training.references import write_axes, write_neighbours
 from actrec.training.schedule import run_fits, start_workers
-from actrec.training.splits import Splits, make_splits, require_two_classes
+from actrec.training.splits import Splits, require_two_classes, split_clips
+
+_LONG = 3  # times the median clip: a longer one is predicted by windows, unless training had such clips too
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ def prepare(experiment: Experiment, run: Run, ranks: Ranks) -> Prepared:
     start_workers(len(corpus.recordings), ranks, experiment.workers)
     source, offers = choose_joints(experiment.data, corpus)
     extractors, left_out = _usable(experiment, offers)
+    splits = split_clips(corpus, ranks, experiment.data.skip_unreadable)
     corpus.set_aside(unusable_clips(corpus, source, extractors.values()))
     corpus.require_readable(experiment.data.skip_unreadable)
     extractors = inherit_backbones(extractors, tune.source if tune else None)
@@ -67,7 +70,7 @@ def prepare(experiment: Experiment, run: Run, ranks: Ranks) -> Prepared:
     extractors = {name: each for name, each in extractors.items() if name not in left_out}
     if not extractors:
         raise ActrecError("No clip shows a person, which every branch needs. Add the attention branch.")
-    splits = make_splits(corpus, _looks(corpus, found))
+    splits = splits.without(corpus.problems)
     if tune:
         splits = tune.without_leaks(splits, corpus)
     branches = [experiment.branches[name].module() for name in extractors]
@@ -86,6 +89,8 @@ def prepare(experiment: Experiment, run: Run, ranks: Ranks) -> Prepared:
     )
     if source.estimator:
         source.estimator.store(run.root)
+    write_neighbours(run, splits, extractors, features, source)
+    write_axes(run, splits, corpus, source)
     write_json(run.clips_file, _clips(corpus, splits) | {"inherited": tune.inherited() if tune else []})
     write_config(run.config_file, experiment.settings)
     return Prepared(experiment, run, splits, fits, pending)
@@ -122,19 +127,11 @@ def _usable(experiment: Experiment, offers: set[str]) -> tuple[dict[str, Extract
     return extractors, left_out
 
 
-def _looks(corpus: Corpus, found: dict[Extractor, Features]) -> dict[str, np.ndarray]:
-    """Each clip's mean whole-frame summary, where near copies have to be found."""
-    cubes = next((each for each in found if isinstance(each, Cubes)), None)
-    if cubes is None or all(recording.group is not None for recording in corpus.recordings):
-        return {}
-    paths = found[cubes].paths
-    return {clip: load_features(path)[:, cubes.grid**2].mean(0, dtype=np.float32) for clip, path in paths.items()}
-
-
 def _manifest(
     experiment: Experiment, corpus: Corpus, splits: Splits, source: JointSource, extractors: dict[str, Extractor]
 ) -> dict[str, object]:
     fusions = {name: stage.settings["model"]["init_args"]["branches"] for name, stage in experiment.fusions.items()}
+    seconds = [corpus.facts[each.id].seconds for each in corpus.recordings]
     return {
         "format": FORMAT,
         "name": experiment.name,
@@ -145,7 +142,8 @@ def _manifest(
         "fusions": [name for name, chosen in fusions.items() if set(chosen or extractors) & set(extractors)],
         "folds": [fold.name for fold in splits.folds],
         "mean_over_folds": corpus.listing.mean_over_folds,
-        "clip_seconds": float(np.median([corpus.facts[each.id].seconds for each in corpus.recordings])),
+        "clip_seconds": float(np.median(seconds)),
+        "long_seconds": float(max(_LONG * np.median(seconds), np.quantile(seconds, 0.99))),
         "synthetic": experiment.data.synthetic,
         "found_clips": len(corpus.listing.recordings),
         "expected_clips": corpus.listing.expected_clips,

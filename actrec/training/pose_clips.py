@@ -28,7 +28,7 @@ from actrec.training.history import content_of
 from actrec.training.joint_source import choose_joints
 from actrec.training.pose_data import Examples, Pictures
 from actrec.training.ranks import Ranks
-from actrec.training.splits import make_splits
+from actrec.training.splits import split_clips
 
 _QUALITY = 95  # of the cached JPEG files
 
@@ -57,7 +57,7 @@ def clip_examples(data: ActionData, frames: int, fold: int, ranks: Ranks) -> Exa
     corpus.require_readable(data.skip_unreadable)
     usable = {each.id: result for each, result in found.items() if not isinstance(result, BadFile) and result[0]}
 
-    folds = make_splits(corpus, {}).folds
+    folds = split_clips(corpus, ranks, data.skip_unreadable).folds
     if not 0 <= fold < len(folds):
         raise ActrecError(f"fold is {fold}. Give a number from 0 to {len(folds) - 1}.")
     train = {*folds[fold].train, *folds[fold].val} & usable.keys()

@@ -1,16 +1,21 @@
 """Folds and validation clips. Groups stay whole in all of them."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from actrec.errors import ActrecError
+from actrec.features.cache import load_features
+from actrec.features.colours import Colours
+from actrec.features.extract import JointSource
 from actrec.partition import partition
 from actrec.records import Fold, Labels
 from actrec.training.corpus import Corpus
 from actrec.training.data import ActionData
-from actrec.training.duplicates import DISTANCES, exact_copies, merge, near_copies
+from actrec.training.duplicates import exact_copies, merge, near_copies
+from actrec.training.extraction import extract_all
+from actrec.training.ranks import Ranks
 
 FOLDS = 5
 CROSS_VALIDATE_UP_TO = 500  # clips; a larger set is held out once
@@ -36,6 +41,20 @@ class Splits:
         clips = np.array(ids, object)
         return [Fold(f"{k + 1}", tuple(clips[part != k]), tuple(clips[part == k])) for k in np.unique(part)]
 
+    def without(self, clips: Container[str]) -> "Splits":
+        """The others stay where they are. A fold that this leaves with no training or test clip is dropped."""
+
+        def kept(ids: Sequence[str]) -> tuple[str, ...]:
+            return tuple(clip for clip in ids if clip in self.row and clip not in clips)
+
+        folds = [Fold(fold.name, kept(fold.train), kept(fold.test), kept(fold.val)) for fold in self.folds]
+        if not (folds := [fold for fold in folds if fold.train and fold.test]):
+            raise ActrecError(
+                "The clips cannot be split into training and test clips: all are in one group or on one side. "
+                "Add clips of another person or source."
+            )
+        return replace(self, folds=folds)
+
     def validation_rounds(self, fold: Fold, data: ActionData) -> list[Fold]:
         """The fold with its validation clips chosen, once for each round. Only training labels are read."""
         if fold.val:
@@ -49,6 +68,15 @@ class Splits:
                 rounds.append(replace(fold, train=inner.train, val=val))
         rounds.sort(key=lambda each: (-self.classes_in(each.train), len(each.val) > len(each.train)))
         return rounds[: data.val_rounds]
+
+
+def split_clips(corpus: Corpus, ranks: Ranks, skip_unreadable: bool) -> Splits:
+    """The splits depend on the data alone. Where groups are missing, clips are compared by their colours."""
+    paths = {}
+    if corpus.offered()["video"] and any(recording.group is None for recording in corpus.recordings):
+        paths = extract_all(corpus, [Colours()], JointSource(()), ranks)[Colours()].paths
+        corpus.require_readable(skip_unreadable)
+    return make_splits(corpus, {clip: load_features(path)[0].astype(np.float32) for clip, path in paths.items()})
 
 
 def make_splits(corpus: Corpus, looks: dict[str, np.ndarray]) -> Splits:
@@ -66,16 +94,10 @@ def make_splits(corpus: Corpus, looks: dict[str, np.ndarray]) -> Splits:
         how = f"{len(folds)}-fold cross-validation" if len(folds) > 1 else f"{len(folds[0].test)} clips are held out"
         corpus.notes.append(f"No split was given: {how}, keeping {len(set(splits.groups))} groups whole.")
     else:
-        readable = splits.row.__contains__
-        folds = [Fold(f.name, *(tuple(filter(readable, part)) for part in (f.train, f.test, f.val))) for f in given]
-    folds = [fold for fold in folds if fold.train and fold.test]
-    if not folds:
-        raise ActrecError(
-            "The clips cannot be split into training and test clips: all are in one group or on one side. "
-            "Add clips of another person or source."
-        )
-    _note_unlearnable(corpus, splits, folds)
-    return replace(splits, folds=folds)
+        folds = given
+    splits = replace(splits, folds=folds).without(())
+    _note_unlearnable(corpus, splits, splits.folds)
+    return splits
 
 
 def require_two_classes(corpus: Corpus) -> None:
@@ -95,8 +117,8 @@ def _groups(corpus: Corpus, splits: Splits, looks: dict[str, np.ndarray]) -> np.
         found, relinked = near_copies(np.stack([looks[c] for c in compared]), splits.targets[splits.rows(compared)])
         alike = dict(zip(compared, found, strict=True))
         corpus.notes.append(
-            f"No groups were given, so clips that look alike (cosine distance under {DISTANCES[0]}) are kept "
-            f"on one side: {len(compared)} clips form {len(set(found))} groups."
+            f"No groups were given, so clips that look alike in their colours are kept on one side"
+            f": {len(compared)} clips form {len(set(found))} groups."
         )
         if relinked:
             corpus.notes.append(
