@@ -22,7 +22,7 @@ class Neighbours:
     profiles: np.ndarray  # (examples, features), centred and scaled
     targets: np.ndarray  # (examples, classes) bool
     limit: np.ndarray  # (), the raw distance that counts as 1
-    power: np.ndarray  # (), the share of held-out clips that would be unfamiliar without their own class
+    power: np.ndarray  # (), the share of held-out clips that lie beyond the quantile without their own class
 
     @classmethod
     def fit(cls, profiles: Sequence[list[np.ndarray]], targets: np.ndarray, groups: np.ndarray) -> "Neighbours | None":
@@ -44,8 +44,8 @@ class Neighbours:
             _distance(np.where(visible[validated], squares, np.inf), targets)
             for visible in (other_group, other_group & ~same_class)
         )
-        limit = np.maximum(_MARGIN * np.quantile(known, _QUANTILE), 1e-3)
-        return cls(centre, scale, scaled, targets, limit, np.mean(unknown > limit))
+        usual = np.quantile(known, _QUANTILE)
+        return cls(centre, scale, scaled, targets, _MARGIN * usual, np.mean(unknown > usual))
 
     def distance(self, profile: list[np.ndarray]) -> float:
         scaled = (np.concatenate(profile) - self.centre) * self.scale
