@@ -76,6 +76,7 @@ def make_parser() -> ArgumentParser:
     timeline.add_argument("--render", type=_path, metavar="FILE", help="write an MP4 with what the model saw drawn on")
     timeline.add_argument("--window", type=float, metavar="S", help="seconds seen at once (default: from the run)")
     timeline.add_argument("--threshold", type=float, metavar="P", help="least probability (default: from validation)")
+    timeline.add_argument("--label-unfamiliar", action="store_true", help="also label time unlike the training clips")
     timeline.add_argument("--timeout", type=float, default=10.0, metavar="S", help="give up on a silent stream (10)")
     for command in (predict, timeline):
         command.add_argument("--per-person", action="store_true", help="follow each person and label each one")

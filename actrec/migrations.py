@@ -10,7 +10,7 @@ def upgrade_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     """A run's or an export's manifest with all of today's keys. `format` still says how it was stored."""
     if manifest["format"] > 1:
         return manifest
-    return {"long_seconds": None} | _with_added_settings(manifest)
+    return {"clip_seconds": 0.0, "long_seconds": None, "neighbours": [], "axes": None} | _with_added_settings(manifest)
 
 
 def _with_added_settings(value: Any) -> Any:

@@ -10,13 +10,15 @@ from actrec.runs import METRICS, MODEL, RECEIPT, WEIGHTS, Run
 from actrec.storage import read_json, writing_in
 
 REPORT = "report.html"
-TOP_FILES = ("run.json", "results.json", "clips.json", "config.yaml", "wandb.json")
+TOP_FILES = ("run.json", "results.json", "clips.json", "config.yaml", "wandb.json", "axes.npz")
 STAGE_FILES = (MODEL, WEIGHTS, METRICS, RECEIPT, "held_out.npz", "val.npz", "test.npz")
 ESTIMATOR_FILES = ("pose/pose.json", "pose/pose.onnx")
 CHECKPOINTS = "[0-9a-f]" * 32 + ".ckpt"
 
 _MANIFEST_KEYS = {"format", "classes", "multilabel", "joints", "branches", "fusions", "folds", "extraction_seconds"}
-_TABLES = re.compile(r"(scores|classes|confusion|pairs|folds|added|lost|clips|comparison|differences)\.(csv|tex)")
+_TABLES = re.compile(
+    r"(scores|classes|precision|confusion|pairs|folds|added|lost|clips|comparison|differences)\.(csv|tex)"
+)
 _TOGETHER = 60  # seconds within which a report's files are written; one that is later has been edited
 
 
@@ -47,6 +49,7 @@ def unrecorded_run(run: Run) -> list[Path]:
         return []
     names = TOP_FILES + (ESTIMATOR_FILES if "TrainedPose" in json.dumps(manifest["joints"]) else ())
     files = [*(run.root / name for name in names), *run.root.glob(f"examples/{'[0-9a-f]' * 12}.jpg")]
+    files += [run.neighbours_file(fold) for fold in range(len(manifest["folds"]))]
     for folder in stage_folders(run, [*manifest["branches"], *manifest["fusions"]]):
         if int(folder.parent.name) < len(manifest["folds"]):
             files += [*(folder / name for name in STAGE_FILES), *folder.glob(CHECKPOINTS)]

@@ -2,7 +2,7 @@
 # See docs/papers.md.
 seed_everything: 0
 data: {class_path: data_modules.UCF11, protocol: holdout, val_rounds: 0}
-model: {optimizer: adam, label_smoothing: 0}
+model: {optimizer: adam, label_smoothing: 0, balance: false}
 branches:
   softmax: &schedule
     trainer: {max_steps: 18000}  # about 15 passes over every window of UCF-11's training clips

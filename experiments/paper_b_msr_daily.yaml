@@ -17,6 +17,7 @@ model:
   statistics: 0
   cues: false
   mirror: false
+  balance: false
   augment: null
   crop: 1
   views: 1

@@ -235,8 +235,8 @@ def test_an_experiment_writes_a_report_that_outlives_its_dataset(tmp_path):
 
 def test_a_failed_report_leaves_the_run_finished(tmp_path, capsys):
     args = tiny_args("folder", write_arrays(tmp_path / "data"), tmp_path / "run", *ARRAYS, "--data.val_rounds=0")
-    (tmp_path / "run/report.html").mkdir(parents=True)
-    (tmp_path / "run/run.json").write_text("{}")
+    assert actrec(*args) == 0
+    (tmp_path / "run/report-tables").write_text("a file, where the tables' folder would go")
     assert actrec(*(arg for arg in args if arg != "--no-report"), "--examples=0") == 0
     assert "its report failed" in capsys.readouterr().err
     report(tmp_path / "run", "--out", tmp_path / "again.html")

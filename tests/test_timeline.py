@@ -322,11 +322,11 @@ def test_a_slow_consumer_gets_only_the_newest_live_frame(live, expected):
 
 
 def test_ctrl_c_keeps_what_was_found(trained, chunks, tmp_path):
-    with serving(chunks, stall=True) as (url, _):
+    with serving(chunks, stall=True) as (url, sent):
         files = ["--csv", tmp_path / "a.csv", "--render", tmp_path / "a.mp4"]
         command = [sys.executable, "-m", "actrec", "timeline", trained, url, *LIVE, "--timeout=600", "--json", *files]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-            while not (tmp_path / "a.csv").exists() and process.poll() is None:
+            while not sent and process.poll() is None:
                 time.sleep(0.1)
             time.sleep(4)  # the stream plays for 2 s
             process.send_signal(signal.SIGINT)

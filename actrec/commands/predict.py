@@ -7,7 +7,8 @@ from actrec.console import say
 from actrec.errors import BadFile
 from actrec.inference.inputs import find_clips
 from actrec.inference.people import clip_of_each_person
-from actrec.inference.predictor import Prediction, Probabilities
+from actrec.inference.predictor import Prediction
+from actrec.inference.probabilities import Probabilities
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.render import render_clip
 from actrec.outputs import free_names
@@ -39,10 +40,11 @@ def _predict(recognizer: Recognizer, path: Path, args: Namespace, movie: Path | 
         clips = [clip := recognizer.open(path)]
     subjects = []
     for number, own in enumerate(clips):
-        prediction = recognizer.name(str(path), recognizer.ensemble(recognizer.features(own)))
+        prediction = recognizer.name(str(path), recognizer.classify(own))
         person = number if args.per_person else None
         _print(prediction, person, args)
-        subjects.append((person, own, {label: prediction.scores[label] for label in prediction.labels}))
+        mark = " (unfamiliar)" * bool(prediction.unfamiliar)
+        subjects.append((person, own, {label + mark: prediction.scores[label] for label in prediction.labels}))
     if not clips:
         _print(recognizer.name(str(path), Probabilities(None, {})), None, args)
     if movie:
@@ -65,5 +67,7 @@ def _print(prediction: Prediction, person: int | None, args: Namespace) -> None:
 def _describe(prediction: Prediction, person: int | None) -> str:
     top = list(prediction.scores.items())[: max(_TOP, len(prediction.labels))]
     classes = ", ".join(f"{name} {score:.0%}" for name, score in top) or "no answer, as no person was found"
+    if prediction.unfamiliar:
+        classes = f"unfamiliar, as it is unlike the training clips. The nearest guess: {classes}"
     votes = ", ".join(f"{branch}: {label or 'abstains'}" for branch, label in prediction.votes.items())
     return f"{prediction.path}{'' if person is None else f', person {person}'}: {classes}\n  {votes}"

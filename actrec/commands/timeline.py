@@ -37,6 +37,7 @@ def main(args: Namespace) -> int:
         people=args.people if args.per_person else None,
         window=args.window,
         threshold=args.threshold,
+        label_unfamiliar=args.label_unfamiliar,
         recorded=watch.recorded,
         explain=bool(args.render),
     )

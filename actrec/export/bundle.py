@@ -12,6 +12,7 @@ from actrec.export.runtime import FORMAT, MANIFEST
 from actrec.export.sources import write_sources
 from actrec.features.backbone import Backbone
 from actrec.features.estimated import EstimatedJoints
+from actrec.features.familiarity import save_neighbours
 from actrec.features.shots import VideoExtractor
 from actrec.imports import TRUST
 from actrec.inference.recognizer import Recognizer
@@ -60,6 +61,12 @@ def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
     for estimator in estimators:
         estimator.bundle(folder)
     write_fusion(folder / "fusion.onnx", [model.blend for model in recognizer.ensemble.models])
+    recognizer.axes.save(folder / "axes.npz")
+    neighbours = {
+        f"neighbours/{number}.npz": each for number, each in zip(recognizer.folds, recognizer.neighbours, strict=False)
+    }
+    for file, each in neighbours.items():
+        save_neighbours(folder / file, {name: found for name, found in each.items() if name in extractors})
     return {
         "format": FORMAT,
         "name": run.manifest["name"],
@@ -72,12 +79,16 @@ def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
         "backbones": [_backbone(folder, each) for each in dict.fromkeys(look.backbone for look in looks)],
         "branches": [_branch(folder, recognizer, name) for name in extractors],
         "fusion": "fusion.onnx",
+        "clip_seconds": recognizer.clip_seconds,
+        "long_seconds": recognizer.long_seconds,
+        "neighbours": list(neighbours),
+        "axes": "axes.npz",
     }
 
 
 def _backbone(folder: Path, backbone: Backbone) -> dict[str, Any]:
     say(f"Exporting {backbone.name} at {backbone.size} pixels.")
-    file = f"backbones/{backbone.name}-{backbone.size}{'' if backbone.pretrained else '-random'}.onnx"
+    file = f"backbones/{backbone.file_stem}.onnx"
     write_backbone(folder / file, backbone)
     return {"backbone": to_spec(backbone), "file": file}
 

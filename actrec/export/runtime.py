@@ -10,13 +10,17 @@ import onnxruntime
 
 from actrec.errors import BadFile
 from actrec.features.backbone import Backbone
-from actrec.inference.predictor import Predictor, Probabilities, restored
+from actrec.features.familiarity import load_neighbours
+from actrec.inference.predictor import Predictor, restored
+from actrec.inference.probabilities import Probabilities
+from actrec.migrations import upgrade_manifest
 from actrec.onnx_runtime import open_session
+from actrec.pose.axes import Axes
 from actrec.records import Labels
 from actrec.specs import from_spec
 from actrec.storage import read_json
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 _AGAIN = "Copy the whole export again"
 
@@ -35,6 +39,9 @@ class Exported(Predictor):
             os.environ["ACTREC_MODELS"] = str(self.folder / manifest["pose_weights"])
         if self.uses_joints:
             self.source = restored(self.source, self.folder)
+        self.clip_seconds, self.long_seconds = manifest["clip_seconds"], manifest["long_seconds"]
+        self.neighbours = [load_neighbours(self.folder / file) for file in manifest["neighbours"]]
+        self.axes = Axes.load(self.folder / manifest["axes"]) if manifest["axes"] else Axes({})
         self._folds = len(manifest["folds"])
         self._backbones = {from_spec(each["backbone"]): self._load(each["file"]) for each in manifest["backbones"]}
         self._branches = {b["name"]: [file and self._load(file) for file in b["files"]] for b in manifest["branches"]}
@@ -65,6 +72,8 @@ def _read_manifest(path: Path) -> dict[str, Any]:
         version = manifest["format"]
     except (OSError, ValueError, KeyError) as error:
         raise BadFile(path, "it is missing or damaged", _AGAIN) from error
-    if version != FORMAT:
-        raise BadFile(path, f"it has format {version}, not {FORMAT}", "Use the predict.py that was exported with it")
-    return manifest
+    if version > FORMAT:
+        raise BadFile(
+            path, f"a later actrec wrote it, in format {version}", "Use the predict.py that was exported with it"
+        )
+    return upgrade_manifest(manifest)

@@ -76,7 +76,10 @@ class Clip:
         offset = self.video.offset if self.recording.video else self.recording.start or 0
         recording = replace(self.recording, start=offset + start, end=offset + end)
         source = replace(self.source, estimator=None) if self.whole_skeleton else self.source
-        return Clip(recording, source, self.encode, self.whole_skeleton, self.others)
+        part = Clip(recording, source, self.encode, self.whole_skeleton, self.others)
+        if recording.video:
+            part.video = self.video.part(recording.start, recording.end)
+        return part
 
     def extract(self, extractors: Sequence[Extractor]) -> list[np.ndarray]:
         """Each extractor's features. One that lacks its video or its joints abstains."""

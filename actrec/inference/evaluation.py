@@ -1,6 +1,7 @@
 """Running a finished run's models over a labelled dataset, through the feature cache."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +12,19 @@ from actrec.console import progress
 from actrec.errors import ActrecError, BadFile
 from actrec.features.cache import load_features
 from actrec.features.extract import JointSource
+from actrec.features.survey import parsed_skeleton
+from actrec.features.threads import library_threads
 from actrec.imports import find_class
+from actrec.inference.probabilities import Probabilities
 from actrec.inference.recognizer import Recognizer
 from actrec.runs import Run
 from actrec.scores import Scores
 from actrec.specs import from_spec
 from actrec.storage import read_json
 from actrec.training.config import load_data, pairs
-from actrec.training.corpus import Corpus
+from actrec.training.corpus import Corpus, each_clip
 from actrec.training.data import ActionData
-from actrec.training.extraction import extract_all
+from actrec.training.extraction import clip_opener, extract_all
 from actrec.training.joint_source import note_learnt_poses
 from actrec.training.ranks import Ranks
 
@@ -78,10 +82,14 @@ def score_clips(recognizer: Recognizer, corpus: Corpus, skip_unreadable: bool) -
     extractors, source = recognizer.extractors, recognizer.source
     if recognizer.uses_joints and not source.estimator:
         _require_like_joints(corpus, source)
+        corpus.set_aside(_other_axes(recognizer, corpus))
     elif corpus.recordings and not corpus.offered()["video"]:
         raise ActrecError("The data has only skeleton files, and this run learnt from videos. Give videos.")
     corpus.require_readable(skip_unreadable)
-    found = extract_all(corpus, list(extractors.values()), source, Ranks(recognizer.device))
+    long = _score_long_clips(recognizer, corpus)
+    short = replace(corpus, recordings=[each for each in corpus.recordings if each.id not in long])
+    found = extract_all(short, list(extractors.values()), source, Ranks(recognizer.device))
+    corpus.set_aside(short.problems)
     corpus.require_readable(skip_unreadable)
 
     ids, classes = tuple(recording.id for recording in corpus.recordings), recognizer.labels.names
@@ -90,13 +98,34 @@ def score_clips(recognizer: Recognizer, corpus: Corpus, skip_unreadable: bool) -
     with progress() as bar:
         for row, clip in enumerate(bar.track(ids, description="Scoring")):
             paths = {name: found[each].paths.get(clip) for name, each in extractors.items()}
-            answer = recognizer.ensemble(
+            answer = long.get(clip) or recognizer.ensemble(
                 {name: load_features(path) if path else np.empty(0) for name, path in paths.items()}
             )
             if answer.fused is not None:
                 for stage, probabilities in (answer.branches | {"fusion": answer.fused}).items():
                     logits[stage][row] = logit(probabilities)
     return {stage: Scores(ids, classes, values) for stage, values in logits.items()}
+
+
+def _score_long_clips(recognizer: Recognizer, corpus: Corpus) -> dict[str, Probabilities]:
+    """By windows, as `predict` does. Their features are not cached."""
+    long = [each for each in corpus.recordings if recognizer.is_long(corpus.facts[each.id].seconds)]
+    from_files = recognizer.uses_joints and not recognizer.source.estimator
+    open_clip = clip_opener(corpus, recognizer.source, recognizer.encode, from_files)
+    with library_threads(1):
+        found = list(each_clip("Long clips", lambda each: recognizer.classify(open_clip(each)), long)) if long else []
+    corpus.set_aside({each.id: result for each, result in found if isinstance(result, BadFile)})
+    return {each.id: result for each, result in found if isinstance(result, Probabilities)}
+
+
+def _other_axes(recognizer: Recognizer, corpus: Corpus) -> dict[str, BadFile]:
+    refused = {}
+    for path in {each.skeleton for each in corpus.recordings if each.skeleton}:
+        try:
+            recognizer.axes.check(parsed_skeleton(path, corpus.listing.layout), path)
+        except BadFile as problem:
+            refused[path] = problem
+    return {each.id: refused[each.skeleton] for each in corpus.recordings if each.skeleton in refused}
 
 
 def _require_like_joints(corpus: Corpus, source: JointSource) -> None:

@@ -69,7 +69,7 @@ def render_clip(
     with atomic(path, Output.at(path)) as scratch, Movie(scratch) as movie:
         for frame in clip_frames(clip):
             overlays = [
-                replace(view.overlay(view.at(frame.seconds)), label=label, personal=person is not None)
+                replace(view.overlay(view.at(frame.seconds - view.offset)), label=label, personal=person is not None)
                 for view, label, person in views
             ]
             movie.write(paint(_picture(frame, plain), overlays), frame.seconds, frame.fps)

@@ -90,4 +90,6 @@ def _poses(skeleton: Skeleton, space: str, most: int) -> np.ndarray:
 
 def _misfit(heights: np.ndarray, training: np.ndarray) -> float:
     """The median distance of (poses, joints) from the nearest training pose."""
-    return float(np.median(np.sqrt(np.nanmean(np.square(heights[:, None] - training), -1).min(1))))
+    seen, known, training = np.isfinite(heights), np.nan_to_num(heights), training.astype(np.float32)
+    squares = np.square(known).sum(1, keepdims=True) - 2 * known @ training.T + seen @ np.square(training).T
+    return float(np.median(np.sqrt(squares.min(1).clip(min=0) / seen.sum(1))))

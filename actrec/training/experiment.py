@@ -1,6 +1,8 @@
 """The experiment driver: check, extract, split, fit, fuse."""
 
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -89,7 +91,8 @@ def prepare(experiment: Experiment, run: Run, ranks: Ranks) -> Prepared:
     )
     if source.estimator:
         source.estimator.store(run.root)
-    write_neighbours(run, splits, extractors, features, source)
+    with _mending_the_cache(fits):
+        write_neighbours(run, splits, extractors, features, source)
     write_axes(run, splits, corpus, source)
     write_json(run.clips_file, _clips(corpus, splits) | {"inherited": tune.inherited() if tune else []})
     write_config(run.config_file, experiment.settings)
@@ -98,18 +101,24 @@ def prepare(experiment: Experiment, run: Run, ranks: Ranks) -> Prepared:
 
 def train(prepared: Prepared, ranks: Ranks) -> None:
     run, experiment = prepared.run, prepared.experiment
-    with progress() as bar:
+    with progress() as bar, _mending_the_cache(prepared.pending):
         ended = run_fits(prepared.fits, prepared.pending, ranks, experiment.workers)
-        try:
-            list(bar.track(ended, len(prepared.pending), description="Training"))
-        except DamagedEntry:  # there may be more, and one more attempt should be enough
-            sets = [clips for fit in prepared.pending for clips in (fit.data.train, fit.data.val, fit.test) if clips]
-            remove_damaged({path for clips in sets for path in [*clips.paths, *(clips.supervision or ())] if path})
-            raise
+        list(bar.track(ended, len(prepared.pending), description="Training"))
     collect_validation(run, prepared.fits)
     for fold in range(len(prepared.splits.folds)):
         for name in run.manifest["fusions"]:
             fuse(run, fold, name, experiment.fusions[name], list(run.manifest["branches"]), prepared.splits)
+
+
+@contextmanager
+def _mending_the_cache(fits: Sequence[Fit]) -> Iterator[None]:
+    """Where one entry is damaged there may be more, and one more attempt should be enough."""
+    try:
+        yield
+    except DamagedEntry:
+        sets = [clips for fit in fits for clips in (fit.data.train, fit.data.val, fit.test) if clips]
+        remove_damaged({path for clips in sets for path in [*clips.paths, *(clips.supervision or ())] if path})
+        raise
 
 
 def _usable(experiment: Experiment, offers: set[str]) -> tuple[dict[str, Extractor], dict[str, str]]:

@@ -21,7 +21,7 @@ from actrec.training.history import content_of, learnt_by_fold, match_classes
 from actrec.training.splits import Splits
 from actrec.training.stage import Stage
 
-_TIMING = ("frames", "fps", "max_frames")  # these change how many frames there are, not what a frame's features mean
+_TIMING = ("frames", "fps", "max_frames", "speed_rate")  # these change the frames' timing, not what their features mean
 
 
 @dataclass(frozen=True, eq=False)
