@@ -26,6 +26,7 @@ from benchmarks.footage import write_video
 from data_modules import NWUCLA, MSRDaily
 
 FPS = 25  # Weizmann's
+SIDES = ("left", "right")
 
 
 def experiment(scratch: Path, *options: object) -> dict:
@@ -44,14 +45,15 @@ def tested(run: Path, fold: int) -> Iterator[tuple[Path, str]]:
 
 
 def sides(args: argparse.Namespace, scratch: Path) -> None:
-    """40 of NW-UCLA's throws, of which 20 are mirrored into a class of their own."""
+    """40 of NW-UCLA's throws, mirrored so that the wrist that moves more is the left in 20 and the right in 20."""
     listing, random = NWUCLA().find(), np.random.default_rng(0)
     throws = [each for each in listing.recordings if each.labels == ("throw",)]
     for number, index in enumerate(random.permutation(len(throws))[:40]):
         world = read_skeleton(throws[index].skeleton).world[0]
-        if number % 2:
+        left, right = (np.ptp(world[:, listing.layout.index(f"{side}_wrist")], axis=0).sum() for side in SIDES)
+        if (left > right) == number % 2:
             world = world[:, list(anatomy(listing.layout).mirror)] * (-1, 1, 1)
-        (folder := scratch / "sides" / ("left" if number % 2 else "right")).mkdir(parents=True, exist_ok=True)
+        (folder := scratch / "sides" / SIDES[number % 2]).mkdir(parents=True, exist_ok=True)
         np.save(folder / f"{throws[index].id}.npy", world)
     for options in ([], ["--model.mirror=false"]):
         results = experiment(scratch, "--data.root", scratch / "sides", "--data.layout=kinect20", *options)
