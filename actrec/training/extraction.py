@@ -43,7 +43,7 @@ def extract_all(
     corpus: Corpus, extractors: list[Extractor], source: JointSource, ranks: Ranks
 ) -> dict[Extractor, Features]:
     """Extract what the cache lacks. Clips that turn out to be unreadable are set aside."""
-    entries = _Entries(corpus, extractors, source)
+    entries = _Entries(corpus, extractors, source, TorchEncode(ranks.device).precision)
     found = {each: Features() for each in extractors}
 
     def missing(recordings: Sequence[Recording]) -> Pending:
@@ -108,14 +108,18 @@ def _estimating(source: JointSource) -> str | None:
     return digest(to_spec(source.estimator), source.estimator.fingerprint()) if source.estimator else None
 
 
+def _recipe(extractor: Extractor, precision: str) -> str:
+    """The precision counts only for an extractor that runs weights."""
+    weights = extractor.fingerprint()
+    return digest(to_spec(extractor), weights and [weights, precision], *extractor_code(type(extractor)))
+
+
 class _Entries:
     """Where each clip's features are kept, and how they are made. It can be sent to another rank."""
 
-    def __init__(self, corpus: Corpus, extractors: list[Extractor], source: JointSource) -> None:
+    def __init__(self, corpus: Corpus, extractors: list[Extractor], source: JointSource, precision: str) -> None:
         self.corpus, self.source = corpus, source
-        self.recipes = {
-            each: digest(to_spec(each), each.fingerprint(), *extractor_code(type(each))) for each in extractors
-        }
+        self.recipes = {each: _recipe(each, precision) for each in extractors}
         self.use_joints = {each for each in extractors if each.uses_joints}
         self.estimating = _estimating(source) if self.use_joints else None
 
