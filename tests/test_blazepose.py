@@ -12,7 +12,7 @@ import pytest
 
 from actrec.errors import ActrecError, BadFile
 from actrec.layouts import BLAZEPOSE33
-from actrec.pose.blazepose import BlazePose, Tracker
+from actrec.pose.blazepose import BlazePose
 from actrec.pose.networks import ANCHORS, decode_detections, heat_peaks
 from actrec.pose.squares import Square, tiles
 from actrec.pose.tracking import MAX_GAP
@@ -146,7 +146,7 @@ def test_person_who_jumps_across_is_found_in_the_same_frame():
 
 
 def test_id_survives_only_a_short_gap():
-    tracker, person, empty = Tracker(), scene((70, 100), size=(139, 200)), scene(size=(139, 200))
+    tracker, person, empty = BlazePose().tracker(), scene((70, 100), size=(139, 200)), scene(size=(139, 200))
     frames = [person, *[empty] * 6, person, *[empty] * (MAX_GAP + 1), person]
     assert [list(tracker.step(rgb)) for rgb in frames] == [[0], *[[]] * 6, [0], *[[]] * (MAX_GAP + 1), [1]]
 
@@ -159,7 +159,7 @@ def test_people_enter_and_leave_and_the_longest_seen_comes_first():
 
 
 def test_tracks_that_meet_leave_one():
-    tracker = Tracker(2)
+    tracker = BlazePose(people=2).tracker()
     counts = [len(tracker.step(scene((120, 100), (x, 100), size=(320, 200)))) for x in range(240, 119, -12)]
     assert (counts[0], counts[-1]) == (2, 1)
 
@@ -179,13 +179,13 @@ def test_settings():
         with pytest.raises(ActrecError, match=next(iter(settings))):
             BlazePose(**settings)
     with pytest.raises(ActrecError, match="uint8 RGB"):
-        Tracker().step(np.zeros((8, 8, 3)))
+        BlazePose().tracker().step(np.zeros((8, 8, 3)))
 
 
 def test_quiet_and_free_of_torch():
     code = (
-        "import sys, numpy; from actrec.pose.blazepose import Tracker;"
-        "Tracker().step(numpy.zeros((9, 9, 3), 'uint8')); print('torch' in sys.modules, file=sys.stderr)"
+        "import sys, numpy; from actrec.pose.blazepose import BlazePose;"
+        "BlazePose().tracker().step(numpy.zeros((9, 9, 3), 'uint8')); print('torch' in sys.modules, file=sys.stderr)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("", "False\n")
@@ -250,7 +250,7 @@ def test_no_network_is_named_as_the_cause(weights, monkeypatch):
 @pytest.mark.real_data
 def test_two_real_people_side_by_side(real_data):
     clips = [real_data("weizmann") / name for name in ("jack/denis_jack.avi", "wave2/eli_wave2.avi")]
-    tracker = Tracker(3)
+    tracker = BlazePose(people=3).tracker()
     halves = [
         {track: int(hips_x(person).item() // 180) for track, person in tracker.step(rgb).items()}
         for rgb in np.concatenate([read_frames(clip, range(0, 36, 3)) for clip in clips], axis=2)

@@ -5,7 +5,6 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -13,7 +12,7 @@ from einops import rearrange, reduce
 from scipy.special import expit
 
 from actrec.layouts import BLAZEPOSE33
-from actrec.pose.estimator import PEAKS
+from actrec.pose.estimator import MAIN_JOINTS, PEAKS, Pose
 from actrec.pose.squares import Square
 from actrec.pose.weights import DETECTOR, LANDMARKS, read_weights
 from actrec.records import Skeleton
@@ -24,9 +23,8 @@ MIN_CONFIDENCE = 0.01  # of a hidden joint, as 0 means that nobody is there
 _DETECTOR_SIZE = 224
 _LANDMARK_SIZE = 256
 _MIN_DETECTION = 0.3  # lenient, as the landmark network judges every candidate again
-_MAIN = np.flatnonzero(
-    [name.endswith(("nose", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")) for name in BLAZEPOSE33]
-)
+_MIN_SCORE = 0.5
+_MAIN = np.flatnonzero([name.endswith(MAIN_JOINTS) for name in BLAZEPOSE33])
 
 
 def _anchors(cells: int, per_cell: int) -> np.ndarray:
@@ -35,14 +33,6 @@ def _anchors(cells: int, per_cell: int) -> np.ndarray:
 
 
 ANCHORS = np.concatenate([_anchors(28, 2), _anchors(14, 2), _anchors(7, 6)])  # (2254, 2): x, y from 0 to 1
-
-
-@dataclass(frozen=True)
-class Pose:
-    skeleton: Skeleton  # one person in one frame
-    score: float  # the probability that a person is there
-    clarity: float  # the mean height of the heat maps' peaks, over the main joints inside the picture
-    square: Square  # where to look for them next
 
 
 def detect(rgb: np.ndarray, view: Square) -> list[Square]:
@@ -70,6 +60,14 @@ def decode_detections(offsets: np.ndarray, logits: np.ndarray, view: Square) -> 
     return squares
 
 
+def follow(rgb: np.ndarray, square: Square) -> Pose | None:
+    """Give the pose of a person in or near `square`. If they have moved, centre them and look again."""
+    pose = locate(rgb, square)
+    if pose.score >= _MIN_SCORE and not pose.square.matches(square):
+        pose = locate(rgb, pose.square)
+    return pose if pose.score >= _MIN_SCORE else None
+
+
 def locate(rgb: np.ndarray, square: Square) -> Pose:
     """Estimate the pose of the person in `square`."""
     pixels = square.cut(rgb, _LANDMARK_SIZE, cv2.BORDER_REPLICATE)  # a black edge would pass for a limb
@@ -84,7 +82,7 @@ def locate(rgb: np.ndarray, square: Square) -> Pose:
     skeleton = Skeleton(BLAZEPOSE33, confidence, world, image, heat=peaks)
     inside = _MAIN[((points[_MAIN] >= 0) & (points[_MAIN] < rgb.shape[1::-1])).all(axis=1)]
     clarity = expit(heat.max(axis=(0, 1))[inside]).sum() / max(len(inside), 3)
-    return Pose(skeleton, score.item(), float(clarity), Square.around(points[JOINTS], points[JOINTS + 1]))
+    return Pose(skeleton, Square.around(points[JOINTS], points[JOINTS + 1]), score.item(), float(clarity))
 
 
 def heat_peaks(logits: np.ndarray, square: Square) -> np.ndarray:

@@ -1,14 +1,16 @@
 """Following people through a stream of frames."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
 
 from actrec.errors import ActrecError
-from actrec.layouts import BLAZEPOSE33
-from actrec.pose.networks import Pose, detect, locate
+from actrec.pose.actor import Activity
+from actrec.pose.estimator import Network, Pose
+from actrec.pose.motion import Motion
 from actrec.pose.search import Search
 from actrec.pose.squares import Square
 from actrec.records import Skeleton
@@ -18,96 +20,244 @@ MAX_GAP = 15  # steps for which a lost person keeps their id
 SEARCH_EVERY = 5  # steps between searches for more people, while somebody is being followed
 
 _RETRIES = 4  # steps for which a person is looked for where they were last seen
-_MIN_SCORE = 0.5
 # The person score stays high on benches, trees and horses, where the heat maps are flat.
 _CLARITY_TO_START = 0.45
 _CLARITY_TO_START_LYING = 0.55  # most false detections lie along a fence or a horizon
+_CLARITY_TO_CONFIRM = 0.48
 _CLARITY_TO_KEEP = 0.36
+_CLARITY_IN_FOREGROUND = 0.25  # where the picture itself shows that a lost person is still there
+_MOST_JOINTS = 0.7  # the share that must lie in the foreground, or in the background, for a pose to do so
 _MAX_CANDIDATES = 2  # false detections tried in one view
-_TRUNK = [BLAZEPOSE33.index(f"{side}_{part}") for part in ("shoulder", "hip") for side in ("left", "right")]
+_TURN = 3 * math.pi / 4  # between tries at a body that may lie any way round; eight tries go through all ways
 
 
 @dataclass
-class _Track:
+class Track:
     pose: Pose
     step: int  # when it was last seen
+    picture: np.ndarray  # the thumbnail in which the network gave `pose`
+    activity: Activity
+    in_background: float = 0.0  # the share of the joints of `pose` that lay on the known background
+    beside: set[int] = field(default_factory=set)  # the tracks that it has been seen together with
+
+    @property
+    def stands_out(self) -> bool:
+        """Has this person moved, and are they unlike the background? A bench that passes for a person is not."""
+        return self.activity.acted and self.in_background <= 1 - _MOST_JOINTS
 
 
 class Tracker:
-    """Follows up to `people` people. One tracker serves one stream, from one thread at a time."""
+    """Follows up to `people` people, those who act first. One tracker serves one stream, from one thread at a time.
 
-    def __init__(self, people: int = 1) -> None:
+    While one of them keeps still and something else moves, it looks there, and may follow one person in reserve.
+    """
+
+    def __init__(self, network: Network, people: int = 1) -> None:
         check_people(people)
-        self.people = people
-        self._tracks: dict[int, _Track] = {}
+        self.network, self.people = network, people
+        self.tracks: dict[int, Track] = {}
+        self._shown: list[int] = []
         self._ids = count()
         self._step = -1
-        self._search: Search | None = None
+        self._size = 0, 0
+        self._next_look, self._vain_looks = 0, 0
 
     def step(self, rgb: np.ndarray) -> dict[int, Skeleton]:
-        """Take the next (H, W, 3) uint8 frame. Give one-frame skeletons by track id, the largest person first."""
-        poses = sorted(self.poses(rgb).items(), key=lambda item: -item[1].square.side)
-        return {track: pose.skeleton for track, pose in poses}
+        """Take the next (H, W, 3) uint8 frame. Give one-frame skeletons by track id, the person who acts first."""
+        poses = self.poses(rgb)
+        return {i: poses[i].skeleton for i in self._shown}
 
     def poses(self, rgb: np.ndarray) -> dict[int, Pose]:
-        """As `step`, with each person's score and square."""
-        check_frame(rgb)
-        self._step += 1
-        self._tracks = {i: track for i, track in self._tracks.items() if self._step - track.step <= MAX_GAP + 1}
-        found: dict[int, Pose] = {}
-        lost = []
-        # Where two tracks meet, the one seen last wins, and then the older.
-        for i, track in sorted(self._tracks.items(), key=lambda item: -item[1].step):
-            if self._step - track.step <= _RETRIES and len(found) < self.people:
-                pose = follow(rgb, track.pose.square)
-                if pose and not any(same_person(pose, other) for other in found.values()):
-                    found[i] = pose
-                else:
-                    lost.append(track.pose.square)
-        if len(found) < self.people and (lost or not found or self._step % SEARCH_EVERY == 0):
-            self._find_more(rgb, found, lost)
-        self._tracks.update({i: _Track(pose, self._step) for i, pose in found.items()})
+        """Take the next frame, and give the pose of everyone who is followed, in reserve or not."""
+        self._advance(rgb)
+        self._follow_tracks(rgb)
+        lost = self._lost(_RETRIES)
+        if len(self._choose()) < self.people and (lost or not self._choose() or self._step % SEARCH_EVERY == 0):
+            self._find_more(rgb, lost)
+        for i in self._lost(MAX_GAP):
+            if len(self._choose()) < self.people:
+                self._find_fallen(rgb, i)
+        if len(self._choose()) == self.people:
+            self._find_actor(rgb)
+        for i in self._ranked()[self.people + 1 :]:
+            del self.tracks[i]
+        self._shown = self._choose()
+        found = self._found
+        for i in found:
+            self.tracks[i].beside = (self.tracks[i].beside | found.keys()) & self.tracks.keys() - {i}
+        if not self._lost(MAX_GAP):  # or they would become background as soon as they lay still
+            self._motion.learn_background(pose.points for pose in found.values())
         return found
 
-    def _find_more(self, rgb: np.ndarray, found: dict[int, Pose], lost: list[Square]) -> None:
-        height, width, _ = rgb.shape
-        if self._search is None or self._search.size != (width, height):
-            self._search = Search(width, height)
-        nearby = [replace(square, side=1.6 * square.side, angle=0.0) for square in lost]
-        for view in nearby + self._search.views(rgb, [pose.square for pose in found.values()]):
-            failures = 0
-            for square in detect(rgb, view):
-                if any(square.offset(other.square) < 0.1 for other in found.values()):
-                    continue
-                start = _CLARITY_TO_START if math.cos(square.angle) > 0.5 else _CLARITY_TO_START_LYING
-                pose = follow(rgb, square, _CLARITY_TO_KEEP if view in nearby else start)
-                if pose and not any(same_person(pose, other) for other in found.values()):
-                    found[self._identify(pose, found)] = pose
-                    if len(found) == self.people:
-                        return
-                elif (failures := failures + 1) == _MAX_CANDIDATES:
-                    break
+    @property
+    def _found(self) -> dict[int, Pose]:
+        return {i: track.pose for i, track in self.tracks.items() if track.step == self._step}
 
-    def _identify(self, pose: Pose, found: dict[int, Pose]) -> int:
-        """Give the id of the nearest lost person within reach, or a new one."""
-        offsets = {i: pose.square.offset(track.pose.square) for i, track in self._tracks.items() if i not in found}
+    def _lost(self, steps: int) -> list[int]:
+        return [i for i, track in self.tracks.items() if 0 < self._step - track.step <= steps]
+
+    def _advance(self, rgb: np.ndarray) -> None:
+        check_frame(rgb)
+        self._step += 1
+        if self._size == rgb.shape[1::-1]:
+            self._motion.advance(rgb)
+        else:
+            self._size = rgb.shape[1], rgb.shape[0]
+            self._motion: Motion = Motion(rgb)
+            self._search = Search(*self._size)
+            for track in self.tracks.values():
+                track.picture = self._motion.picture
+        self.tracks = {i: track for i, track in self.tracks.items() if self._step - track.step <= MAX_GAP + 1}
+        for track in self.tracks.values():
+            track.activity.advance(self._motion)
+
+    def _ranked(self) -> list[int]:
+        """Give the ids of those in this frame: bystanders last, then by their order so far, then the largest first."""
+        found = {i: self.tracks[i] for i in self._found}
+
+        def rank(i: int) -> tuple[bool, int, float]:
+            stands_by = any(found[i].activity.stands_by(other.activity) for other in found.values())
+            return stands_by, [*self._shown, i].index(i), -found[i].pose.square.side
+
+        return sorted(found, key=rank)
+
+    def _choose(self) -> list[int]:
+        """Give the ids to report. A bystander does not take the place of an actor who has only just been lost."""
+        lost = self._lost(MAX_GAP)
+        chosen: list[int] = []
+        for i in self._ranked():
+            track = self.tracks[i]
+            awaited = sum(j in track.beside and track.activity.stands_by(self.tracks[j].activity) for j in lost)
+            if len(chosen) + awaited < self.people:
+                chosen.append(i)
+        return chosen
+
+    def _follow_tracks(self, rgb: np.ndarray) -> None:
+        poses = {}
+        for i in self._lost(_RETRIES):
+            track = self.tracks[i]
+            in_reserve = i not in self._shown and track.step == self._step - 1
+            if in_reserve and (self._at_rest(track) or self._is_passed(track)):
+                poses[i] = track.pose
+            elif pose := follow(self.network, rgb, track.pose.square):
+                poses[i] = pose
+        # Where two tracks meet, the one seen last wins, and then the one that this pose is nearest to.
+        for i in sorted(poses, key=lambda i: (-self.tracks[i].step, poses[i].distance(self.tracks[i].pose))):
+            if self._is_new(poses[i]):
+                self._add(poses[i], i)
+
+    def _at_rest(self, track: Track) -> bool:
+        points = track.pose.points
+        return not self._motion.moved(points).any() and self._motion.unchanged(points, track.picture)
+
+    def _is_passed(self, track: Track) -> bool:
+        """Is someone who acts so near this bystander that the network would mix the two up?"""
+        return any(
+            track.activity.stands_by(other.activity) and track.pose.square.offset(other.pose.square) < 0.4
+            for other in self.tracks.values()
+        )
+
+    def _find_more(self, rgb: np.ndarray, lost: list[int]) -> None:
+        nearby = [replace(square := self.tracks[i].pose.square, side=1.6 * square.side, angle=0.0) for i in lost]
+        for view in nearby + self._search.views(rgb, [pose.square for pose in self._found.values()]):
+            for pose in self._people(rgb, self.network.detect(rgb, view), view in nearby):
+                self._add(pose, self._identify(pose))
+                if len(self._choose()) == self.people:
+                    return
+
+    def _people(self, rgb: np.ndarray, detections: list[Square], expected: bool = False) -> Iterator[Pose]:
+        """Give the poses of those detections that are people, and not yet in this frame."""
+        failures = 0
+        for square in detections:
+            if any(square.offset(other.square) < 0.1 for other in self._found.values()):
+                continue
+            pose = follow(self.network, rgb, square)
+            if pose and self._is_new(pose) and (expected or self._is_person(rgb, square, pose)):
+                yield pose
+            elif (failures := failures + 1) == _MAX_CANDIDATES:
+                return
+
+    def _is_person(self, rgb: np.ndarray, detection: Square, pose: Pose) -> bool:
+        """Is this pose clear enough to start a track? A doubtful one that lies must hold up under a second look."""
+        if pose.clarity < _CLARITY_TO_START:
+            return False
+        _, drop = pose.joints(("ankle",)).mean(axis=0) - pose.joints(("hip",)).mean(axis=0)
+        on_feet = math.cos(detection.angle) > 0.5 or drop > 0.2 * pose.square.side  # upright, or stooping
+        if on_feet or pose.clarity >= _CLARITY_TO_START_LYING:
+            return True
+        again = follow(self.network, rgb, pose.square, _CLARITY_TO_CONFIRM) if self._motion.steady else None
+        return again is not None and again.square.matches(pose.square)
+
+    def _find_fallen(self, rgb: np.ndarray, i: int) -> None:
+        """Look for a lost person in the foreground. The networks know few bodies that lie, or that hide their face."""
+        track, motion = self.tracks[i], self._motion
+        points = track.pose.points
+        lies_still = motion.in_foreground(points) > 1 - _MOST_JOINTS and motion.unchanged(points, track.picture)
+        if lies_still and track.stands_out and self._is_new(track.pose):
+            self._add(track.pose, i)
+        elif patch := motion.foreground_patch(track.pose.square, (pose.points for pose in self._found.values())):
+            turned = [replace(patch, angle=(2 * self._step + turn) % 8 * _TURN) for turn in range(2)]
+            poses = [follow(self.network, rgb, each, _CLARITY_IN_FOREGROUND) for each in (track.pose.square, *turned)]
+            if fitting := [pose for pose in poses if pose and self._is_fallen(pose, track)]:
+                self._add(max(fitting, key=lambda pose: pose.clarity), i)
+
+    def _is_fallen(self, pose: Pose, track: Track) -> bool:
+        """Is this unclear pose the lost person? After a gap it must move, or it may be something that they left."""
+        alive = track.step == self._step - 1 or self._motion.moved(pose.points).mean() > 1 - _MOST_JOINTS
+        return alive and self._motion.in_foreground(pose.points) >= _MOST_JOINTS and self._is_new(pose)
+
+    def _find_actor(self, rgb: np.ndarray) -> None:
+        """If someone does little while something else moves, look there. Each look in vain lengthens the wait."""
+        if self._step < self._next_look or all(self.tracks[i].activity.busy for i in self._choose()):
+            return
+        patches = self._motion.moving_patches(pose.points for pose in self._found.values())
+        if not patches:
+            return
+        patch = patches[self._vain_looks % len(patches)]  # the largest may be a curtain or a screen
+        for share in (1.0, 0.6):
+            view = replace(patch, side=max(patch.side, share * min(self._size)))
+            detections = [square for square in self.network.detect(rgb, view) if square.offset(patch) < 0.5]
+            for pose in self._people(rgb, detections):
+                if not any(other.holds(pose) for other in self._found.values()):  # or it is a misreading of them
+                    self._add(pose, self._identify(pose))
+                    self._vain_looks = 0
+                    return
+        self._next_look = self._step + min(1 + self._vain_looks, 2 * SEARCH_EVERY)
+        self._vain_looks += 1
+
+    def _is_new(self, pose: Pose) -> bool:
+        """Is this nobody who is already in this frame? One who moves may pass before a bystander's held pose."""
+        others = [self.tracks[i] for i in self._found]
+        if self._motion.moved(pose.points).mean() >= _MOST_JOINTS:
+            others = [track for track in others if track.picture is self._motion.picture]
+        return not any(pose.coincides(track.pose) for track in others)
+
+    def _identify(self, pose: Pose) -> int | None:
+        """Give the id of the nearest lost person within reach."""
+        offsets = {i: pose.square.offset(self.tracks[i].pose.square) for i in self._lost(MAX_GAP + 1)}
         nearest = min(offsets, key=offsets.__getitem__, default=None)
-        return nearest if nearest is not None and offsets[nearest] < 1 else next(self._ids)
+        return nearest if nearest is not None and offsets[nearest] < 1 else None
+
+    def _add(self, pose: Pose, i: int | None) -> None:
+        """Give track `i` this pose, or start a track. Someone who stood there all along is not the one who moved."""
+        motion, track = self._motion, None if i is None else self.tracks[i]
+        in_background = motion.in_background(pose.points)
+        was_there = in_background >= _MOST_JOINTS
+        if track is None or (was_there and track.stands_out):
+            track = Track(pose, self._step, motion.picture, Activity(pose.points, pose.square.side), in_background)
+            track.beside = set(self.tracks) if was_there else set()
+            self.tracks[next(self._ids)] = track
+            motion.forget_background(pose.points)
+        elif pose is not track.pose:
+            track.pose, track.picture, track.in_background = pose, motion.picture, in_background
+        track.activity.add(pose, motion)
+        track.step = self._step
 
 
-def follow(rgb: np.ndarray, square: Square, clarity: float = _CLARITY_TO_KEEP) -> Pose | None:
-    """Give the pose of a person in or near `square`. If they have moved, centre them and look again."""
-    pose = locate(rgb, square)
-    if pose.score >= _MIN_SCORE and not pose.square.matches(square):
-        pose = locate(rgb, pose.square)
-    return pose if pose.score >= _MIN_SCORE and pose.clarity >= clarity else None
-
-
-def same_person(one: Pose, other: Pose) -> bool:
-    """Do the trunks lie on each other? Either may have left and right swapped, so pairs are averaged."""
-    assert one.skeleton.image is not None and other.skeleton.image is not None
-    gaps = (one.skeleton.image - other.skeleton.image)[0, 0, _TRUNK].reshape(2, 2, 2).mean(axis=1)
-    return bool(np.linalg.norm(gaps, axis=1).min() < 0.08 * max(one.square.side, other.square.side))
+def follow(network: Network, rgb: np.ndarray, square: Square, clarity: float = _CLARITY_TO_KEEP) -> Pose | None:
+    """Give the pose of a person in or near `square`, if it is this clear."""
+    pose = network.follow(rgb, square)
+    return pose if pose and pose.clarity >= clarity else None
 
 
 def check_people(people: int) -> None:

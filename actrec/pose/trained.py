@@ -13,11 +13,11 @@ import numpy as np
 from actrec.errors import ActrecError, BadFile
 from actrec.layouts import Layout
 from actrec.onnx_runtime import open_session
-from actrec.pose.estimator import PEAKS, WEIGHTS_FOLDER, Estimator
-from actrec.pose.search import Search
+from actrec.pose.clips import track_clip
+from actrec.pose.estimator import PEAKS, WEIGHTS_FOLDER, Estimator, Pose
 from actrec.pose.squares import Square
-from actrec.pose.tracking import check_frame
-from actrec.records import JOINT_ARRAYS, Skeleton
+from actrec.pose.tracking import Tracker
+from actrec.records import Skeleton
 from actrec.storage import write_bytes
 
 FORMAT = 1
@@ -116,20 +116,28 @@ class TrainedPose(Estimator):
             raise BadFile(folder / WEIGHTS_FOLDER, "it is another network than the run was trained with", remedy)
         return replace(self, files=files)
 
-    def tracker(self) -> "OneTracker":
-        return OneTracker(self)
+    def tracker(self) -> Tracker:
+        return Tracker(self)
 
     def estimate(self, frames: Sequence[np.ndarray]) -> Skeleton:
         """As BlazePose gives them, on the same axes. A joint that is out of sight has confidence 0."""
-        tracker, count = self.tracker(), len(self.joints)
-        shapes = {"confidence": (), "world": (3,), "image": (2,), "heat": (PEAKS, 3)}
-        names = [name for name in JOINT_ARRAYS if self.solid or name != "world"]
-        arrays = {name: np.zeros((1, len(frames), count, *shapes[name]), np.float32) for name in names}
-        for index, rgb in enumerate(frames):
-            for skeleton in tracker.step(rgb).values():
-                for name, array in arrays.items():
-                    array[0, index] = getattr(skeleton, name)[0, 0]
-        return Skeleton(self.joints, **arrays)  # type: ignore[arg-type]
+        return track_clip(self.tracker(), frames, self.joints, self.solid)
+
+    def detect(self, rgb: np.ndarray, view: Square) -> list[Square]:
+        """The network sees one person at most in a view."""
+        square = _square_of(self.locate(rgb, view))
+        return [square] if square else []
+
+    def follow(self, rgb: np.ndarray, square: Square) -> Pose | None:
+        for _ in range(_LOOKS):
+            skeleton = self.locate(rgb, square)
+            found = _square_of(skeleton)
+            if found is None:
+                return None
+            looked, square = square, found
+            if square.matches(looked):
+                break
+        return Pose(skeleton, square)
 
     def locate(self, rgb: np.ndarray, square: Square) -> Skeleton:
         """One pass of the network over one square."""
@@ -139,38 +147,6 @@ class TrainedPose(Estimator):
         arrays = confidence * (confidence > 0.5), world, square.to_image(points), square.peaks(maps, PEAKS)
         confidence, world, image, heat = (array[None, None].astype(np.float32) for array in arrays)
         return Skeleton(self.joints, confidence, world if self.solid else None, image, heat=heat)
-
-
-class OneTracker:
-    """Looks where the person last was. Failing that, it looks at the whole picture and at tiles."""
-
-    def __init__(self, estimator: TrainedPose) -> None:
-        self.estimator = estimator
-        self._square: Square | None = None
-        self._search: Search | None = None
-
-    def step(self, rgb: np.ndarray) -> dict[int, Skeleton]:
-        check_frame(rgb)
-        skeleton = self._follow(rgb, self._square) or self._follow(rgb, self._find(rgb))
-        self._square = _square_of(skeleton) if skeleton else None
-        return {0: skeleton} if skeleton else {}
-
-    def _find(self, rgb: np.ndarray) -> Square | None:
-        height, width, _ = rgb.shape
-        if self._search is None or self._search.size != (width, height):
-            self._search = Search(width, height)
-        seen = [self.estimator.locate(rgb, view) for view in self._search.views(rgb, [])]
-        return _square_of(max(seen, key=lambda skeleton: skeleton.confidence.sum()))
-
-    def _follow(self, rgb: np.ndarray, square: Square | None) -> Skeleton | None:
-        for _ in range(_LOOKS):
-            if square is None:
-                return None
-            skeleton = self.estimator.locate(rgb, square)
-            looked, square = square, _square_of(skeleton)
-            if square and square.matches(looked):
-                break
-        return skeleton if square else None
 
 
 def _square_of(skeleton: Skeleton) -> Square | None:
