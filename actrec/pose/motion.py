@@ -55,7 +55,7 @@ class Motion:
     def learn_background(self, people: Iterable[np.ndarray]) -> None:
         """Take all that is at rest for background, but for the surroundings of each person's (joints, 2) points."""
         empty = ~self._moved & ~self._covered(people)
-        self._background[empty] = self.picture[empty]
+        cv2.copyTo(self.picture, empty.view(np.uint8), self._background)
         self._known |= empty
 
     def forget_background(self, person: np.ndarray) -> None:

@@ -26,7 +26,7 @@ _CLARITY_TO_START_LYING = 0.55  # most false detections lie along a fence or a h
 _CLARITY_TO_CONFIRM = 0.48
 _CLARITY_TO_KEEP = 0.36
 _CLARITY_IN_FOREGROUND = 0.25  # where the picture itself shows that a lost person is still there
-_MOST_JOINTS = 0.7  # the share that must lie in the foreground, or in the background, for a pose to do so
+_MOST_JOINTS = 0.7  # the share that must move, or lie in the background, for a pose to do so
 _MAX_CANDIDATES = 2  # false detections tried in one view
 _TURN = 3 * math.pi / 4  # between tries at a body that may lie any way round; eight tries go through all ways
 
@@ -202,9 +202,11 @@ class Tracker:
                 self._add(max(fitting, key=lambda pose: pose.clarity), i)
 
     def _is_fallen(self, pose: Pose, track: Track) -> bool:
-        """Is this unclear pose the lost person? After a gap it must move, or it may be something that they left."""
-        alive = track.step == self._step - 1 or self._motion.moved(pose.points).mean() > 1 - _MOST_JOINTS
-        return alive and self._motion.in_foreground(pose.points) >= _MOST_JOINTS and self._is_new(pose)
+        """Is this the lost person? After a gap, an unclear pose must move, or it may be something that they left."""
+        motion, points = self._motion, pose.points
+        alive = track.step == self._step - 1 or motion.moved(points).mean() > 1 - _MOST_JOINTS
+        stands_out = motion.in_foreground(points) >= 0.5 and motion.in_background(points) <= 1 - _MOST_JOINTS
+        return (alive or pose.clarity >= _CLARITY_TO_KEEP) and stands_out and self._is_new(pose)
 
     def _find_actor(self, rgb: np.ndarray) -> None:
         """If someone does little while something else moves, look there. Each look in vain lengthens the wait."""
