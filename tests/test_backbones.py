@@ -13,9 +13,11 @@ import torch
 from huggingface_hub import constants, hf_hub_download
 from safetensors.torch import save
 
-from actrec import Recognizer
+from actrec import PoseEstimator, Recognizer
+from actrec.errors import ActrecError
 from actrec.features.backbone import READOUT, Backbone
 from actrec.features.encoder import TorchEncode, load_encoder
+from actrec.layouts import PENN13
 from tests.running import TWO_GROUPS, actrec, only, tiny_args
 
 NAME, REPOSITORY = "test_vit.r160_in1k", "timm/test_vit.r160_in1k"
@@ -224,6 +226,27 @@ def test_a_size_that_cannot_run_is_refused_before_extraction_with_one_that_can(h
     assert "Set that size to 64, which works" in line
     assert not list(tmp_path.glob("cache/features/**/*.npy"))
     assert train(figures, tmp_path / "run", "test_vit", "--model.size=64", pretrained=False) == 0
+
+
+def test_weights_that_fit_only_their_own_size_name_it(hub, figures, tmp_path, capsys):
+    hub.publish(FIRST, "convit_tiny")
+    assert train(figures, tmp_path / "run", "convit_tiny.fb_in1k") == 1
+    assert "Set that size to 224, which works" in error_line(capsys)
+
+
+def test_a_pose_network_takes_a_hub_name_and_refuses_a_size_that_cannot_run(hub):
+    model = hub.publish(FIRST)
+    estimator = PoseEstimator(backbone="hf-hub:someone/theirs", size=64)
+    estimator.build(PENN13)
+    torch.testing.assert_close(estimator.net.backbone.model.patch_embed.proj.weight, model.patch_embed.proj.weight)
+    with pytest.raises(ActrecError, match=r"cannot run on pictures of 50 pixels .* Set that size to 64"):
+        PoseEstimator(backbone="hf-hub:someone/theirs", size=50).build(PENN13)
+
+
+def test_a_distilled_pit_of_format_1_keeps_its_two_tokens():
+    maps, summaries = CPU(Backbone("pit_ti_distilled_224", 64, False), PICTURES)
+    assert maps.shape[1:] == (1, 2, 256)
+    np.testing.assert_allclose(summaries, maps.mean((1, 2)), atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from einops import rearrange
-from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from actrec.errors import ActrecError
@@ -85,8 +84,10 @@ class Encoder(nn.Module):
 
     def _split(self, output: Tensor) -> tuple[Tensor, Tensor]:
         if output.ndim == 3:
-            side = isqrt(int(output.shape[1]) - getattr(self.model, "num_prefix_tokens", 0))
-            prefix = output.shape[1] - side**2  # CaiT and others do not declare their class token
+            prefix = getattr(self.model, "num_prefix_tokens", 0)
+            side = isqrt(int(output.shape[1]) - prefix)
+            if self.readout > 1:  # CaiT and others do not declare their class token
+                prefix = output.shape[1] - side**2
             maps = rearrange(output[:, prefix:], "n (h w) d -> n h w d", h=side)
             return maps, output[:, 0] if prefix else maps.mean((1, 2))
         channels_last = getattr(self.model, "output_fmt", None) == "NHWC"
@@ -121,8 +122,4 @@ def _googlenet(backbone: Backbone) -> Any:
 
 
 def _timm_model(backbone: Backbone) -> Any:
-    try:
-        return create_timm_model(backbone.name, backbone.size, backbone.pretrained, backbone.pin, num_classes=0)
-    except SafetensorError as error:
-        file = weights_file(backbone.name, backbone.pin).resolve()
-        raise ActrecError(f"{file}: these weights are damaged. Delete it, and it is downloaded again.") from error
+    return create_timm_model(backbone.name, backbone.size, backbone.pretrained, backbone.pin, num_classes=0)

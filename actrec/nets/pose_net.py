@@ -1,7 +1,7 @@
 """A pose network (paper A §2.3, §3.3): a backbone, prediction blocks, soft-argmax and location maps."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from actrec.errors import ActrecError, BadFile
-from actrec.features.backbone import create_timm_model
+from actrec.features.backbone import Backbone, create_timm_model
+from actrec.features.sizes import require_size
 from actrec.layouts import Layout
 from actrec.runs import WEIGHTS
 from actrec.specs import Part
@@ -118,16 +119,31 @@ class PoseNet(nn.Module):
         return visual, estimates
 
 
+@cache
+def require_buildable(design: PoseDesign, pretrained: bool) -> None:
+    """Refuse a backbone that cannot run, before any clip is read. It leaves the random generator as it was."""
+    with torch.random.fork_rng([]):
+        _backbone(design, pretrained)
+
+
 def _backbone(design: PoseDesign, pretrained: bool) -> Any:
+    """The design's backbone, which has been seen to run at the design's size."""
+    built = []
+
+    def trial(size: int) -> None:
+        built.append(model := _feature_maps(design, size, pretrained))
+        with torch.no_grad():
+            model.eval()(torch.zeros(1, 3, size, size))
+
+    require_size(Backbone(design.backbone, design.size, pretrained), trial)
+    return built[0].train()
+
+
+def _feature_maps(design: PoseDesign, size: int, pretrained: bool) -> Any:
     """A timm model that gives its feature maps from `stride` to `deepest`, and has no layer past those."""
-    create = partial(create_timm_model, design.backbone, design.size, features_only=True, feature_cls="getter")
-    try:
-        with torch.device("meta"):
-            levels = create(pretrained=False).feature_info
-    except (RuntimeError, AssertionError) as error:
-        raise ActrecError(
-            f"timm cannot give the feature maps of {design.backbone}. Choose another backbone."
-        ) from error
+    create = partial(create_timm_model, design.backbone, size, features_only=True, feature_cls="getter")
+    with torch.device("meta"):
+        levels = create(pretrained=False).feature_info
     strides = dict(zip(levels.out_indices, levels.reduction(), strict=True))
     wanted = [index for index, stride in strides.items() if design.stride <= stride <= design.deepest]
     if not wanted:
