@@ -7,7 +7,7 @@ INSTALLED := .venv/installed
 override DATA := $(value DATA)
 export DATA
 
-.PHONY: benchmark experiment install lint test test-slow
+.PHONY: benchmark experiment install lint test test-install test-slow
 
 experiment: $(INSTALLED)
 	@$(BIN)/actrec experiment "$(NAME)" $${DATA:+--data.root "$$DATA"} $(value ARGS)
@@ -29,6 +29,9 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile -m slow
+
+test-install:
+	PYTHON=$(PYTHON) .ci/install newest lowest
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.commands
