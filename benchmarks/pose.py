@@ -1,8 +1,8 @@
 """How well the estimator follows people. See docs/pose.md.
 
-python benchmarks/pose.py falls DIR                 # videos, and events.csv with each fall's start and end
-python benchmarks/pose.py bystanders DIR [--run RUN] # Weizmann, as <class>/<person>_<class>.avi
-python benchmarks/pose.py cost DIR [--every N]      # any videos
+python -m benchmarks.pose falls DIR                 # videos, and events.csv with each fall's start and end
+python -m benchmarks.pose bystanders DIR [--run RUN] # Weizmann, as <class>/<person>_<class>.avi
+python -m benchmarks.pose cost DIR [--every N]      # any videos
 """
 
 import argparse
@@ -19,11 +19,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from footage import write_video
 
 from actrec.features.extract import MAX_SIDE, spread_times
 from actrec.pose.blazepose import BlazePose
 from actrec.readers.video import Video, read_frames
+from benchmarks.footage import write_video
 
 STREAM_FPS, WEIZMANN_FPS = 10, 25
 MODES = "clip", "stream"
@@ -87,7 +87,7 @@ def cut_out(folder: Path, person: str) -> tuple[np.ndarray, np.ndarray]:
     return frame[0], follow(frame, "clip")[0]
 
 
-def with_bystander(
+def paste_bystander(
     frames: np.ndarray, actor: np.ndarray, frozen: tuple[np.ndarray, np.ndarray], scene: Scene, variant: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give the frames with a bystander, and how far (frames, 2) the clip has been shifted in each.
@@ -148,7 +148,7 @@ def bystanders(folder: Path, people: list[str], scenes: list[str], run: Path | N
                 truth = {mode: follow(frames[each], mode) for mode, each in indices.items()}
                 actor = truth["clip"][np.isfinite(truth["clip"]).all(axis=(1, 2))]
                 for name in scenes:
-                    made, shifts = with_bystander(frames, actor, frozen, SCENES[name], variant)
+                    made, shifts = paste_bystander(frames, actor, frozen, SCENES[name], variant)
                     if run:
                         file = write_video(Path(scratch) / f"{name} {path.stem}.mp4", made, WEIZMANN_FPS)
                         written[file] = name, path.parent.name

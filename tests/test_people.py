@@ -10,6 +10,7 @@ from actrec import read_frames
 from actrec.layouts import BLAZEPOSE33
 from actrec.pose.blazepose import BlazePose
 from actrec.readers.video import Video
+from benchmarks.pose import SCENES, cut_out, follow, paste_bystander
 from data_modules.figures import ACTIONS
 from data_modules.scenes import WIDTH, Actor, film
 
@@ -110,3 +111,11 @@ def test_a_real_person_is_followed_to_the_floor(real_data, name):
     video = Video(real_data("falls") / f"{name}.mp4")
     found = hips(video.read(video.at(np.arange(0, video.duration, 0.1))), "stream")[0]
     assert (found[-18:, 1] > 200).all()  # of 360
+
+
+@pytest.mark.real_data
+def test_a_real_runner_is_followed_past_a_bystander(real_data):
+    frames = read_frames(real_data("weizmann") / "run/lyova_run.avi")
+    actor = follow(frames, "clip")
+    made, _ = paste_bystander(frames, actor, cut_out(real_data("weizmann"), "ira"), SCENES["in the way"], 8)
+    assert (np.abs(hips(made, "clip")[0, :, 0] - actor[:, HIPS, 0].mean(1)) < 15).mean() > 0.85

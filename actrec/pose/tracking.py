@@ -22,11 +22,11 @@ SEARCH_EVERY = 5  # steps between searches for more people, while somebody is be
 _RETRIES = 4  # steps for which a person is looked for where they were last seen
 # The person score stays high on benches, trees and horses, where the heat maps are flat.
 _CLARITY_TO_START = 0.45
-_CLARITY_TO_START_LYING = 0.55  # most false detections lie along a fence or a horizon
+_CLARITY_TO_START_UNLIKELY = 0.55  # undetected, or lying: most false detections lie along a fence or a horizon
 _CLARITY_TO_CONFIRM = 0.48
 _CLARITY_TO_KEEP = 0.36
 _CLARITY_IN_FOREGROUND = 0.25  # where the picture itself shows that a lost person is still there
-_MOST_JOINTS = 0.7  # the share that must move, or lie in the background, for a pose to do so
+_MOST_JOINTS = 0.7  # the share that must move, or lie in the picture or the background, for a pose to do so
 _MAX_CANDIDATES = 2  # false detections tried in one view
 _TURN = 3 * math.pi / 4  # between tries at a body that may lie any way round; eight tries go through all ways
 
@@ -37,13 +37,8 @@ class Track:
     step: int  # when it was last seen
     picture: np.ndarray  # the thumbnail in which the network gave `pose`
     activity: Activity
-    in_background: float = 0.0  # the share of the joints of `pose` that lay on the known background
+    stood_out: float = -math.inf  # the last step at which they had moved, and were unlike the background
     beside: set[int] = field(default_factory=set)  # the tracks that it has been seen together with
-
-    @property
-    def stands_out(self) -> bool:
-        """Has this person moved, and are they unlike the background? A bench that passes for a person is not."""
-        return self.activity.acted and self.in_background <= 1 - _MOST_JOINTS
 
 
 class Tracker:
@@ -178,12 +173,15 @@ class Tracker:
                 return
 
     def _is_person(self, rgb: np.ndarray, detection: Square, pose: Pose) -> bool:
-        """Is this pose clear enough to start a track? A doubtful one that lies must hold up under a second look."""
+        """Is this pose clear enough to start a track? One that lies must be very clear, or hold up under a second look."""
         if pose.clarity < _CLARITY_TO_START:
             return False
+        if math.cos(detection.angle) > 0.5 or pose.clarity >= _CLARITY_TO_START_UNLIKELY:
+            return True
+        if ((pose.points >= 0) & (pose.points < self._size)).all(axis=1).mean() < _MOST_JOINTS:
+            return False
         _, drop = pose.joints(("ankle",)).mean(axis=0) - pose.joints(("hip",)).mean(axis=0)
-        on_feet = math.cos(detection.angle) > 0.5 or drop > 0.2 * pose.square.side  # upright, or stooping
-        if on_feet or pose.clarity >= _CLARITY_TO_START_LYING:
+        if drop > 0.2 * pose.square.side:  # on their feet, so they only stoop
             return True
         again = follow(self.network, rgb, pose.square, _CLARITY_TO_CONFIRM) if self._motion.steady else None
         return again is not None and again.square.matches(pose.square)
@@ -193,7 +191,7 @@ class Tracker:
         track, motion = self.tracks[i], self._motion
         points = track.pose.points
         lies_still = motion.in_foreground(points) > 1 - _MOST_JOINTS and motion.unchanged(points, track.picture)
-        if lies_still and track.stands_out and self._is_new(track.pose):
+        if lies_still and track.stood_out == track.step and self._is_new(track.pose):
             self._add(track.pose, i)
         elif patch := motion.foreground_patch(track.pose.square, (pose.points for pose in self._found.values())):
             turned = [replace(patch, angle=(2 * self._step + turn) % 8 * _TURN) for turn in range(2)]
@@ -216,16 +214,23 @@ class Tracker:
         if not patches:
             return
         patch = patches[self._vain_looks % len(patches)]  # the largest may be a curtain or a screen
-        for share in (1.0, 0.6):
-            view = replace(patch, side=max(patch.side, share * min(self._size)))
-            detections = [square for square in self.network.detect(rgb, view) if square.offset(patch) < 0.5]
-            for pose in self._people(rgb, detections):
-                if not any(other.holds(pose) for other in self._found.values()):  # or it is a misreading of them
-                    self._add(pose, self._identify(pose))
-                    self._vain_looks = 0
-                    return
+        for pose in self._people_at(rgb, patch):
+            if not any(other.holds(pose) for other in self._found.values()):  # or it is a misreading of them
+                self._add(pose, self._identify(pose))
+                self._vain_looks = 0
+                return
         self._next_look = self._step + min(1 + self._vain_looks, 2 * SEARCH_EVERY)
         self._vain_looks += 1
+
+    def _people_at(self, rgb: np.ndarray, patch: Square) -> Iterator[Pose]:
+        """A small patch is a limb. A large one may be a body, which the detector overlooks beside a plainer one."""
+        for share in (1.0, 0.6):
+            view = replace(patch, side=max(patch.side, share * min(self._size)))
+            yield from self._people(rgb, [each for each in self.network.detect(rgb, view) if each.offset(patch) < 0.5])
+        if patch.side > 0.5 * min(self._size):
+            pose = follow(self.network, rgb, patch, _CLARITY_TO_START_UNLIKELY)
+            if pose and self._is_new(pose):
+                yield pose
 
     def _is_new(self, pose: Pose) -> bool:
         """Is this nobody who is already in this frame? One who moves may pass before a bystander's held pose."""
@@ -244,15 +249,17 @@ class Tracker:
         """Give track `i` this pose, or start a track. Someone who stood there all along is not the one who moved."""
         motion, track = self._motion, None if i is None else self.tracks[i]
         in_background = motion.in_background(pose.points)
-        was_there = in_background >= _MOST_JOINTS
-        if track is None or (was_there and track.stands_out):
-            track = Track(pose, self._step, motion.picture, Activity(pose.points, pose.square.side), in_background)
+        was_there = in_background >= _MOST_JOINTS and pose.clarity >= _CLARITY_TO_CONFIRM
+        if track is None or (was_there and self._step - track.stood_out <= MAX_GAP):
+            track = Track(pose, self._step, motion.picture, Activity(pose.points, pose.square.side))
             track.beside = set(self.tracks) if was_there else set()
             self.tracks[next(self._ids)] = track
             motion.forget_background(pose.points)
         elif pose is not track.pose:
-            track.pose, track.picture, track.in_background = pose, motion.picture, in_background
+            track.pose, track.picture = pose, motion.picture
         track.activity.add(pose, motion)
+        if track.activity.acted and in_background <= 1 - _MOST_JOINTS < motion.in_foreground(pose.points):
+            track.stood_out = self._step
         track.step = self._step
 
 
