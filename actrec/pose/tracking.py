@@ -173,7 +173,7 @@ class Tracker:
                 return
 
     def _is_person(self, rgb: np.ndarray, detection: Square, pose: Pose) -> bool:
-        """Is this pose clear enough to start a track? One that lies must be very clear, or hold up under a second look."""
+        """Is this pose clear enough to start a track? One that lies must be clearer, or pass a second look."""
         if pose.clarity < _CLARITY_TO_START:
             return False
         if math.cos(detection.angle) > 0.5 or pose.clarity >= _CLARITY_TO_START_UNLIKELY:
