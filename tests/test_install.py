@@ -55,3 +55,11 @@ def test_the_guide_to_adding_a_dataset_and_a_branch(figures, tmp_path):
     assert "Put its folder on $PYTHONPATH" in actrec_process("predict", tmp_path / "run", clip).stderr
     done = actrec_process("predict", tmp_path / "run", clip, "--json", env=os.environ | {"PYTHONPATH": str(tmp_path)})
     assert len(json.loads(done.stdout)["scores"]) == 4
+
+
+@pytest.mark.slow
+def test_fits_in_workers_can_start_loaders_of_their_own(tmp_path):
+    options = [*ARRAYS, "--data.val_rounds=0", "--workers=2", "--data.num_workers=1"]
+    done = actrec_process(*tiny_args("folder", write_arrays(tmp_path / "data"), tmp_path / "run", *options))
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "run/results.json").read_text())["test_clips"] == 12

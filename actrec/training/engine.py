@@ -1,6 +1,7 @@
 """Lightning's trainer as every fit sets it up: with its curves, its precision and its checkpoints."""
 
 import logging
+import multiprocessing
 import signal
 import sys
 import warnings
@@ -33,6 +34,8 @@ class Engine:
     """A stage's fresh module and trainer. It writes in the checkpoint's folder, and resumes from that file."""
 
     def __init__(self, stage: Stage, checkpoint: Path, seed: int, title: str, **settings: Any) -> None:
+        # Python 3.14 starts a loader's processes from a fork server. Otherwise each would import torch anew.
+        multiprocessing.set_forkserver_preload(["__main__", __name__])
         quieten_lightning()
         seed_everything(seed, verbose=False)
         self.stage, self.checkpoint = stage, checkpoint

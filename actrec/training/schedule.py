@@ -1,5 +1,6 @@
 """Where each fit runs: on all ranks together, or side by side with others on one machine's cores."""
 
+import multiprocessing
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -55,6 +56,8 @@ def _on_rank(fit: Fit, _: torch.device) -> None:
 
 def _in_worker(fit: Fit, threads: int, driver: int) -> None:
     _get_ready(driver)
+    if os.getpid() != driver:  # joblib makes its own start method the default, and a DataLoader cannot use it
+        multiprocessing.set_start_method(None, force=True)
     run_fit(fit, threads)
 
 
