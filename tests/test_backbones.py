@@ -282,3 +282,26 @@ def test_a_batch_that_overflows_float16_is_computed_in_float32(hub):
     with torch.autocast("cpu", torch.float16):
         assert load_encoder(backbone, CPU.device)(torch.from_numpy(PICTURES))[0].isnan().any()
     np.testing.assert_array_equal(Mixed(CPU.device)(backbone, PICTURES)[0], CPU(backbone, PICTURES)[0])
+
+
+@pytest.mark.slow
+def test_a_backbone_from_the_hub_is_exported_and_needs_no_hub(hub, figures, tmp_path):
+    from actrec.export.runtime import Exported
+
+    hub.publish(FIRST)
+    assert train(figures, tmp_path / "run", f"hf-hub:someone/theirs@{FIRST}") == 0
+    expected = Recognizer.load(tmp_path / "run").predict(figures / CLIP).scores
+    assert actrec("export", tmp_path / "run", tmp_path / "export") == 0
+    files = [each.name for each in (tmp_path / "export/backbones").iterdir()]
+    assert files == [f"hf-hub_someone_theirs_{FIRST}-48.onnx"]
+    hub.new_machine()
+    hub.commits.clear()
+    assert Exported(tmp_path / "export").predict(figures / CLIP).scores == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("command", [("experiment", "end_to_end"), ("pose", "folder")])
+def test_a_pose_networks_size_is_refused_before_extraction(hub, figures, tmp_path, capsys, command):
+    options = ["--model.backbone=test_vit", "--model.pretrained=false", "--model.size=50"]
+    assert actrec(*command, "--data.root", figures, "--out", tmp_path / "run", *options) == 1
+    assert "Set that size to 64" in error_line(capsys)
+    assert not list(tmp_path.glob("cache/features/**/*.npy"))

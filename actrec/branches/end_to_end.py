@@ -22,7 +22,7 @@ from actrec.layouts import Layout
 from actrec.nets.classifier import Classifier
 from actrec.nets.crops import cut, recolour
 from actrec.nets.end_to_end import EndToEndNet
-from actrec.nets.pose_net import PoseDesign, PoseNet, load_pose_net
+from actrec.nets.pose_net import PoseDesign, PoseNet, load_pose_net, require_buildable
 from actrec.nets.sampling import Segments, Windows
 from actrec.pose.anatomy import anatomy
 from actrec.pose.trained import TrainedPose
@@ -119,7 +119,8 @@ class EndToEnd(Branch):
         return Backbone(self.backbone, self.size, self.pretrained).fingerprint()
 
     def extractor(self) -> SmallFrames:
-        self.pose_start  # noqa: B018  a wrong folder is refused before any work
+        if not self.pose_start:  # a wrong folder or backbone is refused before any work
+            require_buildable(self._design(()), self.pretrained)
         return SmallFrames(frames=self.frames, fps=self.fps, size=self.frame_size)
 
     def supervision(self) -> JointTargets | None:

@@ -8,7 +8,7 @@ from actrec.errors import BadFile
 from actrec.export.graphs import write_pose
 from actrec.features.cache_space import in_use
 from actrec.features.pose_targets import SOLID
-from actrec.nets.pose_net import PoseNet, load_pose_net
+from actrec.nets.pose_net import PoseNet, load_pose_net, require_buildable
 from actrec.outputs import Output
 from actrec.pose.trained import CARD, FORMAT, GRAPH, graph_digest
 from actrec.reporting.tables import percent, print_table
@@ -49,13 +49,15 @@ def main(args: Namespace) -> int:
     with reserved(folder, folder.files() if folder.manifest_file.exists() else []) as lock, in_use() as cache_lock:
         Output.of_run(folder.root).require_free(path for path in folder.files() if path.suffix != ".ckpt")
         ranks.require_shared([lock, cache_lock])
+        module = recipe.stage.module()
+        require_buildable(module.design(()), module.pretrained)
         examples = gather_examples(recipe, ranks)
         write_bytes(folder.manifest_file, b"")
         write_config(folder.root / "recipe.yaml", recipe.settings)
         train = {name: each.train for name, each in examples.items() if len(each.train)}
         PoseFit(recipe, train, folder.root.absolute()).run(ranks)
         ranks.dismiss()
-        net = load_pose_net(folder.root, recipe.stage.module().design(next(iter(train.values())).layout))
+        net = load_pose_net(folder.root, module.design(next(iter(train.values())).layout))
         results = _results(recipe, examples, net, ranks)
         write_json(folder.root / "scores.json", results)
         _print(recipe.name, results)
