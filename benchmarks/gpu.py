@@ -35,13 +35,17 @@ _MORE_BRANCHES = {
 }
 _RECIPE = {
     "extends": "demo",
-    "data": {"actors": 12},
+    "data": {"actors": 12, "refit": False, "epoch_clips": 128},
     "model": {"backbone": "vit_tiny_patch16_224", "pretrained": False, "size": 64, "person_size": 64},
     "branches": {name: {"model": {"class_path": f"actrec.{kind}"}} for name, kind in _MORE_BRANCHES.items()}
     | {"gated": {"model": {"class_path": "actrec.PCNN", "per_clip": True}}},
 }
 _RECIPE["branches"]["end_to_end"] |= {"trainer": {"max_epochs": 4}}
 _RECIPE["branches"]["end_to_end"]["model"] |= {"backbone": "mobilenetv3_small_100"}
+_GRAPH_ALONE = {
+    "data": {"class_path": "data_modules.Demo", "actors": 12, "val_rounds": 0},
+    "branches": {"graph": {"model": {"class_path": "actrec.Graph", "statistics": 0}, "trainer": {"max_epochs": 40}}},
+}
 _MOST_LOSS = 0.1  # of fusion's accuracy, which is three of the 32 test clips
 _MOST_GAP = 0.02  # between two probabilities of one model
 
@@ -83,10 +87,10 @@ def prediction(run: Path, clips: list[Path]) -> bool:
     return max(gaps.values()) <= _MOST_GAP
 
 
-def resuming(experiment: list[object], out: Path) -> bool:
+def resuming(data: Path, out: Path) -> bool:
     """Kill a fit once it has a checkpoint, and compare its end with an unbroken one's."""
-    others = [f"--branches.{name}=null" for name in Run(out / "cpu").manifest["branches"] if name != "graph"]
-    command = [*experiment, *others, "--data.val_rounds=0", "--trainer.max_epochs=60", "--model.statistics=0", "--out"]
+    (out / "graph.yaml").write_text(yaml.safe_dump(_GRAPH_ALONE))
+    command = [*ACTREC, "experiment", out / "graph.yaml", "--data.root", data, "--no-report", "--out"]
     with subprocess.Popen(list(map(str, [*command, out / "resumed"])), stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not any((out / "resumed").glob("folds/*/*/[!.]*.ckpt")):
             time.sleep(0.05)
@@ -107,14 +111,15 @@ def main() -> None:
     print(torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU: the CPU stands in", torch.__version__)
     with tempfile.TemporaryDirectory() as scratch:
         (out := args.out or Path(scratch)).mkdir(parents=True, exist_ok=True)
-        os.environ |= {"ACTREC_CACHE": str(out / "cache"), "WANDB_MODE": "disabled"}
+        os.environ |= {"ACTREC_CACHE": str(out / "cache"), "WANDB_MODE": "disabled", "OMP_NUM_THREADS": "2"}
         (out / "every.yaml").write_text(yaml.safe_dump(_RECIPE))
         data = [out / "every.yaml", "--data.root", out / "data", *overrides]
         call(*ACTREC, "inspect", *data)  # draws the clips, once
         experiment = [*ACTREC, "experiment", *data, "--no-report"]
         passed = training(experiment, out)
         clips = sorted((out / "data").glob("*/actor02_*.mp4"))
-        checks = [*(partial(prediction, out / name, clips) for name in _PRECISIONS), partial(resuming, experiment, out)]
+        checks = [partial(prediction, out / name, clips) for name in _PRECISIONS]
+        checks.append(partial(resuming, out / "data", out))
         with ThreadPoolExecutor() as pool:
             passed &= all(list(pool.map(lambda check: check(), checks)))
     sys.exit(0 if passed else "A check failed.")

@@ -53,7 +53,13 @@ def test_the_guide_to_adding_a_dataset_and_a_branch(figures, tmp_path):
     assert (results["test_clips"], set(results["scores"])) == (4, {"pooled", "fusion"})
 
     assert "Put its folder on $PYTHONPATH" in actrec_process("predict", tmp_path / "run", clip).stderr
-    done = actrec_process("predict", tmp_path / "run", clip, "--json", env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    done = actrec_process(
+        "predict",
+        tmp_path / "run",
+        clip,
+        "--json",
+        env=os.environ | {"PYTHONPATH": str(tmp_path), "ACTREC_TRUST": "kth,pooled"},
+    )
     assert len(json.loads(done.stdout)["scores"]) == 4
 
 

@@ -132,7 +132,8 @@ def test_intervals_resample_groups_and_not_clips(tmp_path):
         for name, groups in groupings.items()
     )
     assert clips == pytest.approx((0.5 - 1.96 * 0.025, 0.5 + 1.96 * 0.025), abs=0.01)
-    assert (halves, single) == ((0, 1), None)
+    assert halves == (0, 1)
+    assert single == pytest.approx((0.45, 0.55), abs=1e-3)
     report(tmp_path / "single", "--examples=0")
 
 

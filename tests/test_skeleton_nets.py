@@ -256,7 +256,7 @@ def test_the_other_hand_gives_the_same_scores(kind):
 def test_classes_that_are_mirror_images_stay_apart():
     moves = ("left_wrist", "right_wrist", "head")
     branch = fitted(Graph, clips(moves))
-    assert not branch.net.body.symmetric
+    assert branch.net.sided.tolist() == [True, True, False]
     assert accuracy(branch, clips(moves, seed=1)) == 1
 
 

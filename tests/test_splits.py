@@ -102,3 +102,14 @@ def test_inspect_counts_and_finds_bad_files(figures, tmp_path, json_lines, capsy
     assert [Path(problem["path"]).name for problem in found["problems"]] == ["actor01_cut.avi"]
     assert actrec("inspect", "folder", "--data.root", data, *only("pose")) == 0
     assert "actor01_cut.avi: " in capsys.readouterr().out
+
+
+def test_the_folds_are_the_same_whatever_the_branches(figures, tmp_path, json_lines):
+    found = []
+    for branches in (["attention", "graph"], ["graph"]):
+        results = experiment("folder", figures, out := tmp_path / branches[0], *only(*branches), "--data.val_rounds=0")
+        assert any("look alike" in note for note in results["notes"])
+        found.append(folds_of(out))
+    assert found[0] == found[1]
+    [inspected] = json_lines("inspect", "folder", "--data.root", figures)
+    assert [split["test"] for split in inspected["splits"]] == [len(fold["test"]) for fold in found[0]]

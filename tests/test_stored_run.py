@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from actrec import Recognizer
+from actrec.export.runtime import Exported
 from actrec.runs import Run
 from tests.running import actrec
 
@@ -55,3 +56,11 @@ def test_a_later_format_and_damaged_weights_are_refused(tmp_path, capsys, damage
         (weights := run / "folds/0/pose/weights.safetensors").write_bytes(weights.read_bytes()[:-9])
     assert actrec("predict", run, STORED / Path(CLIP).name) == 1
     assert cause in capsys.readouterr().err
+
+
+def test_an_export_of_format_1_gives_what_it_gave():
+    """It was trained at 20 frames a second, when speed was measured per frame."""
+    folder = STORED.with_name("stored_export")
+    prediction = Exported(folder).predict(STORED / Path(CLIP).name)
+    assert prediction.scores == pytest.approx(json.loads((folder / "scores.json").read_text()), abs=1e-4)
+    assert prediction.unfamiliar is None

@@ -31,7 +31,7 @@ from tests.test_blazepose import scene
 from tests.test_video import EXPECTED, FOLDER, GOOD, PLAIN, drawn
 
 ACTIONS = ["wave", "squat", "raise_arms"]
-LIVE = ["--fold=0", "--estimate-joints", "--threshold=0"]
+LIVE = ["--fold=0", "--estimate-joints", "--threshold=0", "--label-unfamiliar"]
 
 
 def write_joined(figures, path, actions=ACTIONS):
@@ -133,7 +133,9 @@ def test_each_person_in_a_skeleton_file_gets_a_label(trained, figures, tmp_path,
 
 
 def test_pushed_frames_give_a_segment_for_each_person_while_they_are_there(trained):
-    timeline = Timeline(Recognizer.load(trained, 0, estimate_joints=True), people=2, fps=4, threshold=0)
+    timeline = Timeline(
+        Recognizer.load(trained, 0, estimate_joints=True), people=2, fps=4, threshold=0, label_unfamiliar=True
+    )
     left, right, found = (100, 100), (380, 100), []
     for people in [[left, right]] * 6 + [[right]] * 6:
         found += timeline.push(scene(*people, size=(480, 200)))

@@ -8,7 +8,7 @@ from actrec.layouts import Layout
 from actrec.readers.video import Video
 from actrec.specs import Part
 
-_STILL = 0.01  # of the features' size: what compression changes in a still picture
+_STILL = 0.003  # of the features' size: what compression changes in a still picture
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +40,8 @@ class Extractor(Part):
     def profile(self, features: np.ndarray, layout: Layout) -> list[np.ndarray]:
         """A few vectors that sum up any number of frames, for comparing clips: their mean, and how much they change."""
         values = features.astype(np.float32).reshape(len(features), -1, features.shape[-1])
-        change = values.std(0).mean() / max(np.abs(values).mean(), 1e-6)
-        return [values.mean((0, 1)), np.log([change + _STILL])]
+        change = values.std(0).mean(0) / max(np.abs(values).mean(), 1e-6)
+        return [values.mean((0, 1)), np.log(change + _STILL)]
 
 
 @dataclass(frozen=True, kw_only=True)

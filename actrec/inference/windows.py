@@ -2,7 +2,7 @@
 
 ticks     . . . . . . . . . . . . .     each is described once
 windows   [-------]
-              [-------]                 each votes for its ticks, most for those in its middle
+              [-------]                 each familiar one votes for its ticks, most for those in its middle
                   [-------]
 settled   ^ ^ ^ ^                       no later window will hold them, so they become segments
 """
@@ -36,16 +36,14 @@ class Tick:
     people: list[Skeleton | None]  # the main one first
     rows: dict[str, np.ndarray] = field(default_factory=dict)  # the features of the video branches that were due
     votes: np.ndarray | float = 0.0  # the weighted sum of its windows' probabilities
-    distance: float = 0.0  # and of their distances from the training clips
     weight: float = 0.0
     attention: Attention = field(default_factory=dict)
     regions: tuple[Region, ...] = ()  # that P-CNN read in the first window to hold this tick
     labels: dict[str, float] | None = None  # once it is settled
 
     def leading(self, labels: Labels) -> dict[str, float]:
-        """What its windows vote for, before any threshold. Nothing, if they are unfamiliar."""
-        familiar = self.weight and self.distance <= self.weight
-        return leading(np.asarray(self.votes) / self.weight, labels) if familiar else {}
+        """What its windows vote for, before any threshold."""
+        return leading(np.asarray(self.votes) / self.weight, labels) if self.weight else {}
 
 
 @dataclass(frozen=True)
@@ -111,12 +109,12 @@ class Subject:
 
     def _vote(self, ticks: list[Tick]) -> None:
         self._read, answer = ticks[-1].seconds, self.rules.classify(ticks)
-        labels = {} if answer.fused is None or answer.unfamiliar else leading(answer.fused, self.rules.labels)
+        probabilities = None if answer.unfamiliar else answer.fused
+        labels = {} if probabilities is None else leading(probabilities, self.rules.labels)
         self.reading = Reading(self._read, {name: p for name, p in labels.items() if p >= self.rules.threshold})
-        if answer.fused is not None:
+        if probabilities is not None:
             for tick, weight in zip(ticks, np.hanning(len(ticks) + 2)[1:-1] * len(ticks), strict=True):
-                tick.votes, tick.weight = tick.votes + weight * answer.fused, tick.weight + weight
-                tick.distance += weight * (answer.distance or 0)
+                tick.votes, tick.weight = tick.votes + weight * probabilities, tick.weight + weight
 
     def _settle(self, tick: Tick) -> list[Segment]:
         labels = tick.leading(self.rules.labels)

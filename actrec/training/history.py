@@ -5,9 +5,11 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from actrec.errors import BadFile
+from actrec.readers.nw_ucla import FILE_LIST
 from actrec.records import Recording
 from actrec.runs import Run
 from actrec.storage import read_json
@@ -22,6 +24,7 @@ class Content:
     start: float | None
     end: float | None
     group: str | None  # in lower case, as one dataset's Anna is another's anna
+    name: str | None = None  # format 1 placed a Kinect's joints otherwise, so those files are known by name
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "group", self.group and self.group.casefold())
@@ -33,7 +36,15 @@ class Content:
 def content_of(recording: Recording, corpus: Corpus) -> Content:
     facts = corpus.facts[recording.id]
     digests = [each.partition("@")[0] for each in (facts.video, facts.skeleton if facts.has_body else None) if each]
-    return Content(digests, recording.start, recording.end, recording.group)
+    return Content(digests, recording.start, recording.end, recording.group, _kinect_name(recording.skeleton))
+
+
+def _kinect_name(skeleton: Path | str | None) -> str | None:
+    """The name of a file in the format of NW-UCLA, MSRDailyActivity3D or CAD-60."""
+    path = Path(skeleton or "")
+    if path.suffix.lower() not in (".json", ".txt"):
+        return None
+    return "/".join(path.parts[-3:]) if path.name == FILE_LIST else path.name
 
 
 class Learnt:
@@ -49,7 +60,8 @@ class Learnt:
 
     def __contains__(self, clip: Content) -> bool:
         """Whether it shares any stretch of a file with one of them."""
-        return any(clip.overlaps(other) for digest in clip.digests for other in self._by_digest.get(digest, ()))
+        keys = [*clip.digests, clip.name]
+        return any(clip.overlaps(other) for key in keys for other in self._by_digest.get(key or "", ()))
 
     def as_json(self) -> list[dict[str, Any]]:
         return [asdict(clip) for clip in self.clips]
@@ -59,7 +71,7 @@ def learnt_by_fold(run: Run) -> list[Learnt]:
     """This includes what the model that a fold started from had learnt."""
     try:
         stored = read_json(run.clips_file)
-        clips = {c["id"]: Content(c["digests"], c["start"], c["end"], c["group"]) for c in stored["clips"]}
+        clips = {c["id"]: _stored_content(c, run.manifest["format"]) for c in stored["clips"]}
         inherited = stored["inherited"] or [[]] * len(stored["folds"])
         return [
             Learnt([*(clips[c] for c in (*fold["train"], *fold["val"])), *(Content(**c) for c in earlier)])
@@ -67,6 +79,11 @@ def learnt_by_fold(run: Run) -> list[Learnt]:
         ]
     except (OSError, ValueError, KeyError) as error:
         raise BadFile(run.clips_file, "it is missing or damaged", "Copy the whole run again") from error
+
+
+def _stored_content(clip: dict[str, Any], format: int) -> Content:
+    name = _kinect_name(clip["skeleton"]) if format == 1 else None
+    return Content([*clip["digests"], *filter(None, [name])], clip["start"], clip["end"], clip["group"])
 
 
 def match_classes(names: Iterable[str], known: Sequence[str]) -> dict[str, str]:
