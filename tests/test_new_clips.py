@@ -101,7 +101,15 @@ def test_an_export_tells_the_same(run, tmp_path):
 
 
 def test_a_whole_frame_branch_sees_each_person_alone(figures, tmp_path, json_lines):
-    experiment("fast", figures, tmp_path / "run", *BY_ACTOR, "--model.person_size=null", "--data.val_rounds=0")
+    experiment(
+        "fast",
+        figures,
+        tmp_path / "run",
+        *BY_ACTOR,
+        "--model.person_size=null",
+        "--data.val_rounds=0",
+        "--data.pose_frames=20",
+    )
     pair = write_pair(figures, tmp_path / "pair.mp4")
     for command, key in (["predict"], "scores"), (["timeline", "--threshold=0", "--label-unfamiliar"], "score"):
         found = json_lines(*command, tmp_path / "run", pair, "--per-person", "--fold=0")
