@@ -24,7 +24,7 @@ class Fusion(LightningModule):
         learn: Learn a temperature and a weight for each branch. False: the plain mean.
         spread: The standard deviation of the prior.
         branches: The branches to fuse. None: all of them.
-        balance: Let every class count equally, however few clips it has.
+        balance: Let a rare class count as much as a usual one.
     """
 
     learn: bool = True

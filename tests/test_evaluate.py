@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
@@ -135,3 +136,19 @@ def test_a_moved_public_dataset_is_read_as_itself(tmp_path, json_lines):
     assert result["test_clips"] == saved["test_clips"] - saved["duplicate_test_clips"] > 0
     assert result["scores"] == saved.get("scores_without_duplicates", saved["scores"])
     assert json_lines("evaluate", tmp_path / "run", "--data=data_modules.NWUCLA", "--data.root", moved) == [result]
+
+
+def test_a_run_of_format_1_knows_its_kinect_clips(tmp_path, json_lines):
+    """Their digests have changed since, with the place of the joints in the picture."""
+    random = np.random.default_rng(0)
+    (data := tmp_path / "all_sqe").mkdir()
+    for action, subject, view in product((1, 2), (1, 2), (1, 2, 3)):
+        skeletons = random.normal((0, 0, 3), 0.3, (6, 20, 3)).tolist()
+        (data / f"a0{action}_s0{subject}_e00_v0{view}.json").write_text(json.dumps({"skeletons": skeletons}))
+    experiment("nw_ucla", data, run := tmp_path / "run", *only("graph"), "--data.val_rounds=0")
+    manifest, stored = (json.loads((run / name).read_text()) for name in ("run.json", "clips.json"))
+    stored["clips"] = [clip | {"digests": [f"old {clip['id']}"]} for clip in stored["clips"]]
+    (run / "clips.json").write_text(json.dumps(stored))
+    (run / "run.json").write_text(json.dumps(manifest | {"format": 1}))
+    [found] = json_lines("evaluate", run)
+    assert (found["test_clips"], found["trained_on"]["clips"]) == (4, 8)

@@ -16,6 +16,7 @@ from actrec.features.regions import Person, crop, find_box
 from actrec.layouts import PENN13
 from actrec.readers.video import Video
 from actrec.records import Recording
+from tests.running import TWO_GROUPS, experiment
 
 TINY, CPU = Backbone("test_vit", 48, pretrained=False), TorchEncode(torch.device("cpu"))
 VIDEOS = Path(__file__).parent / "awkward_video"
@@ -92,3 +93,12 @@ def test_flow_is_x_y_and_magnitude_times_16_plus_128(seconds, expected):
 def test_an_unknown_backbone_is_named(name):
     with pytest.raises(ActrecError, match=name):
         Backbone(name, 64).fingerprint()
+
+
+def test_features_of_another_precision_are_not_taken_from_the_cache(figures, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("ACTREC_CACHE", str(tmp_path / "cache"))
+    options = [*TWO_GROUPS, "--data.val_rounds=0", "--model.person_size=null"]
+    for precision, cached in (("32", 0), ("16-mixed", 0), ("32", 24)):
+        monkeypatch.setattr(TorchEncode, "precision", precision)  # as a GPU sets it
+        experiment("fast", figures, tmp_path / "run", *options)
+        assert f"Features: {cached} clips are cached" in capsys.readouterr().err

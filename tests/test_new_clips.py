@@ -11,8 +11,8 @@ from actrec.errors import BadFile
 from actrec.export.runtime import Exported
 from benchmarks.footage import write_video
 from tests.running import BY_ACTOR, actrec, experiment, only
+from tests.test_blazepose import scene
 from tests.test_hard_data import GRAPH, moving, save
-from tests.test_timeline import write_pair
 
 KNOWN = ("wave", "squat", "march")
 
@@ -60,9 +60,17 @@ def test_a_timeline_leaves_unfamiliar_time_unlabelled(run, tmp_path, json_lines)
     assert sum(each["end"] - each["start"] for each in json_lines("timeline", run, path, "--label-unfamiliar")) > 4
 
 
-def test_a_frozen_picture_is_unfamiliar_to_a_model_of_whole_frames(figures, tmp_path):
-    experiment("fast", figures, tmp_path / "run", *BY_ACTOR, "--model.person_size=null", "--data.val_rounds=0")
-    recognizer, clip = Recognizer.load(tmp_path / "run"), figures / "squat/actor01_take0.mp4"
+@pytest.fixture(scope="module")
+def whole_frames(figures, tmp_path_factory):
+    out = tmp_path_factory.mktemp("whole_frames") / "run"
+    backbone = ["--model.backbone=mobilenetv3_large_100.ra_in1k", "--model.pretrained=true", "--model.size=128"]
+    backbone += ["--model.frames=8"]
+    experiment("fast", figures, out, *BY_ACTOR, *backbone, "--model.person_size=null", "--data.val_rounds=0")
+    return out
+
+
+def test_a_frozen_picture_is_unfamiliar_to_a_model_of_whole_frames(whole_frames, figures, tmp_path):
+    recognizer, clip = Recognizer.load(whole_frames, 0), figures / "squat/actor01_take0.mp4"
     assert recognizer.predict(clip).unfamiliar is False
     assert recognizer.predict(write_video(tmp_path / "frozen.mp4", read_frames(clip)[[20] * 40], 20)).unfamiliar
 
@@ -100,20 +108,13 @@ def test_an_export_tells_the_same(run, tmp_path):
         models[1].predict(saved(tmp_path / "a.npy", moving("wave", random)[..., [0, 2, 1]]))
 
 
-def test_a_whole_frame_branch_sees_each_person_alone(figures, tmp_path, json_lines):
-    experiment(
-        "fast",
-        figures,
-        tmp_path / "run",
-        *BY_ACTOR,
-        "--model.person_size=null",
-        "--data.val_rounds=0",
-        "--data.pose_frames=20",
-    )
-    pair = write_pair(figures, tmp_path / "pair.mp4")
-    for command, key in (["predict"], "scores"), (["timeline", "--threshold=0", "--label-unfamiliar"], "score"):
-        found = json_lines(*command, tmp_path / "run", pair, "--per-person", "--fold=0")
-        first, second = ([each[key] for each in found if each["person"] == person] for person in (0, 1))
-        assert first
-        assert second
-        assert first != second
+def test_a_whole_frame_branch_sees_each_person_alone(whole_frames, tmp_path, json_lines):
+    """The two figures are alike, and only what stands beside them differs."""
+    frame = scene((100, 100), (380, 100), size=(480, 200))
+    frame[:, 440:] = 255, 0, 0
+    video = write_video(tmp_path / "pair.mp4", [frame] * 20, 10)
+    one, other = json_lines("predict", whole_frames, video, "--per-person", "--fold=0")
+    assert one["scores"] != pytest.approx(other["scores"], abs=0.02)
+    options = ["--per-person", "--fold=0", "--threshold=0", "--label-unfamiliar"]
+    one, other = ((each["label"], each["score"]) for each in json_lines("timeline", whole_frames, video, *options))
+    assert one != pytest.approx(other, abs=0.02)

@@ -65,7 +65,7 @@ class Branch(LightningModule):
         optimizer: "adamw" decouples the decay and has a warm-up and a cosine schedule. "adam" is
             the papers' own: an L2 penalty and a constant rate.
         label_smoothing: The share of each target that is spread over all classes.
-        balance: Let every class count equally, however few clips it has. False favours the common classes, which
+        balance: Let a rare class count as much as a usual one. False favours the common classes, which
             can raise plain accuracy.
     """
 

@@ -5,13 +5,18 @@ from torch import Tensor
 
 
 def rarity(targets: Tensor) -> Tensor:
-    """How many times rarer than the commonest each of the (clips, classes) is; 1 for a class with no clip."""
+    """How many times smaller each of the (clips, classes) is than the class of the median label, and at least 1.
+
+    Against the largest class, one large class would make all others rare. A class with no clip has 1.
+    """
     counts = targets.sum(0)
-    return torch.where(counts > 0, counts.max() / counts, 1)
+    sizes = counts.sort().values
+    usual = sizes[(2 * sizes.cumsum(0) < sizes.sum()).sum()]
+    return torch.where(counts > 0, usual / counts, 1).clamp(min=1)
 
 
 def class_weights(targets: Tensor) -> Tensor:
-    """The (classes,) weights with which every class counts equally in a loss. Their mean over the labels is 1."""
+    """The (classes,) weights with which a rare class counts as much as a usual one. Their mean over the labels is 1."""
     weights = rarity(targets)
     return weights * targets.sum().clamp(min=1) / (targets @ weights).sum().clamp(min=1)
 
