@@ -92,6 +92,8 @@ def make_parser() -> ArgumentParser:
 
     export = trained("export", "write a run as ONNX, with a script that predicts without torch")
     export.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    for command in (predict, timeline, evaluate, export):
+        command.add_argument("--no-axes-check", action="store_true", help="take skeletons that seem to have other axes")
 
     summary = "show how much the feature cache holds, or clear it"
     cache = commands.add_parser("cache", help=summary, description=summary)

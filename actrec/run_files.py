@@ -2,10 +2,11 @@
 
 import json
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from actrec.outputs import RUN_FOLDERS, Output
+from actrec.outputs import RUN_FOLDERS, Output, free_names
 from actrec.runs import METRICS, MODEL, RECEIPT, WEIGHTS, Run
 from actrec.storage import read_json, writing_in
 
@@ -19,7 +20,6 @@ _MANIFEST_KEYS = {"format", "classes", "multilabel", "joints", "branches", "fusi
 _TABLES = re.compile(
     r"(scores|classes|precision|confusion|pairs|folds|added|lost|clips|comparison|differences)\.(csv|tex)"
 )
-_TOGETHER = 60  # seconds within which a report's files are written; one that is later has been edited
 
 
 def files_in(root: Path) -> Iterator[Path]:
@@ -57,15 +57,21 @@ def unrecorded_run(run: Run) -> list[Path]:
 
 
 def report_output(page: Path) -> Output:
-    """A report's page and tables. A page from before there were records is known by its heading and its last line."""
+    """A report's page and tables. A page from before there were records is known by its heading and its last line.
+
+    Nothing shows whether such a report was edited, so a copy of it is kept beside it.
+    """
     output = Output.at(page)
     if page.is_file() and not output.record.exists():
-        content, written = page.read_bytes(), page.stat().st_mtime
-        tables = {each: each.stat().st_mtime for each in _tables(page)}
-        edited = written > max(tables.values(), default=written) + _TOGETHER
-        if b'<p class="brand">actrec report</p>' in content and content.endswith(b"</html>") and not edited:
+        content = page.read_bytes()
+        if b'<p class="brand">actrec report</p>' in content and content.endswith(b"</html>"):
             with writing_in(page.parent):
-                output.adopt([page, *(each for each, time in tables.items() if time < written + _TOGETHER)])
+                names = free_names(page.with_stem(f"{page.stem}-earlier"))
+                kept = next(name for name in names if not tables_folder(name).exists())
+                shutil.copy2(page, kept)
+                if tables_folder(page).is_dir():
+                    shutil.copytree(tables_folder(page), tables_folder(kept), symlinks=True)
+                output.adopt(report_files(page))
     return output
 
 

@@ -186,3 +186,21 @@ def test_a_perfect_score_has_the_binomial_interval(upright):
     with (run / "report-tables/scores.csv").open(encoding="utf-8-sig") as file:
         fusion = list(csv.DictReader(file))[-1]
     assert (float(fusion["95% low"]), float(fusion["95% high"])) == (round(100 * 0.025 ** (1 / 2), 1), 100)
+
+
+def test_the_check_of_axes_knows_every_part_of_a_file_and_can_be_skipped(tmp_path, json_lines):
+    random, rows = np.random.default_rng(0), ["path,label,start,end"]
+    for name in "abc":
+        upright, lying = (
+            [moving(action, random) for action in ("wave", "squat") * 8],
+            moving("march", random)[..., [1, 0, 2]],
+        )
+        np.save(tmp_path / f"{name}.npy", np.concatenate([lying, *upright]))
+        rows += [f"{name}.npy,{label},{at},{at + 1}" for at, label in enumerate(["lie", *("wave", "squat") * 8])]
+    (tmp_path / "clips.csv").write_text("\n".join(rows))
+    experiment("folder", tmp_path / "clips.csv", tmp_path / "run", *GRAPH, "--data.val_rounds=0")
+    np.save(tmp_path / "new.npy", lying)
+    assert json_lines("predict", tmp_path / "run", tmp_path / "new.npy")[0]["label"] == "lie"
+    np.save(tmp_path / "new.npy", upright[0] * (1, -1, -1))
+    assert actrec("predict", tmp_path / "run", tmp_path / "new.npy") == 1
+    assert json_lines("predict", tmp_path / "run", tmp_path / "new.npy", "--no-axes-check")[0]["label"]

@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import asdict
 
+import av
 import numpy as np
 import pytest
 
@@ -10,7 +11,7 @@ from actrec import Recognizer, read_frames
 from actrec.errors import BadFile
 from actrec.export.runtime import Exported
 from benchmarks.footage import write_video
-from tests.running import BY_ACTOR, actrec, experiment, only
+from tests.running import BY_ACTOR, actrec, experiment, only, tiny_args
 from tests.test_blazepose import scene
 from tests.test_hard_data import GRAPH, moving, save
 
@@ -118,3 +119,39 @@ def test_a_whole_frame_branch_sees_each_person_alone(whole_frames, tmp_path, jso
     options = ["--per-person", "--fold=0", "--threshold=0", "--label-unfamiliar"]
     one, other = ((each["label"], each["score"]) for each in json_lines("timeline", whole_frames, video, *options))
     assert one != pytest.approx(other, abs=0.02)
+
+
+def test_familiarity_is_told_by_a_branch_that_answers(figures, tmp_path):
+    """The trajectories abstain where nothing moves, and the run does not predict with `pose`."""
+    options = [*only("attention", "pose", "graph"), "--data.val_rounds=0", "--model.person_size=null"]
+    args = [
+        each
+        for each in tiny_args("folder", figures, tmp_path / "run", *BY_ACTOR, *options)
+        if "traject" not in str(each)
+    ]
+    assert actrec(*args, "--fusion.model.branches=[attention,trajectories,graph]") == 0
+    assert set(Recognizer.load(tmp_path / "run", 0).neighbours[0]) == {"attention", "trajectories", "graph"}
+
+
+def test_clips_with_no_label_are_familiar_to_a_run_that_learnt_them(tmp_path):
+    random, rows = np.random.default_rng(0), ["path,label"]
+    for action, labels in {"wave": "arms", "star jump": "arms;legs", "squat": "legs", "march": ""}.items():
+        rows += [f"{saved(tmp_path / f'{action}{n}.npy', moving(action, random)).name},{labels}" for n in range(8)]
+    (tmp_path / "clips.csv").write_text("\n".join(rows))
+    experiment("folder", tmp_path / "clips.csv", tmp_path / "run", *GRAPH, "--data.val_rounds=0")
+    answer = Recognizer.load(tmp_path / "run").predict(saved(tmp_path / "new.npy", moving("march", random)))
+    assert (answer.labels, answer.unfamiliar) == ([], False)
+
+
+def test_a_long_video_may_pause(whole_frames, figures, tmp_path):
+    """As a camera that records only motion does."""
+    frames = read_frames(figures / "squat/actor01_take0.mp4")
+    with av.open(path := tmp_path / "paused.mp4", "w") as container:
+        stream = container.add_stream("libx264", 20, {"crf": "18", "bf": "0"})
+        stream.height, stream.width = frames.shape[1:3]
+        for index in [*range(40), *range(200, 240)]:
+            picture = av.VideoFrame.from_ndarray(frames[index % 40], "rgb24")
+            picture.pts = index
+            container.mux(stream.encode(picture))
+        container.mux(stream.encode())
+    assert Recognizer.load(whole_frames, 0).predict(path).label == "squat"

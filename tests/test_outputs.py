@@ -1,7 +1,6 @@
 """No command replaces, moves or deletes a file that actrec did not write, and an output is whole or absent."""
 
 import json
-import os
 import resource
 import shutil
 import signal
@@ -211,7 +210,7 @@ def test_a_run_from_before_there_were_records_is_moved_aside(data, tmp_path):
     experiment("folder", data, run, *QUICK)
     assert contents(run).items() >= mine.items()
     assert contents(tmp_path / "run.1", "[!.]*") == contents(STORED)
-    assert {path.name for path in run.glob("folds/0/*")} == {"pose", "fusion", "graph", "mine"}
+    assert {path.name for path in run.glob("folds/0/*/")} == {"pose", "fusion", "graph", "mine"}
 
 
 @pytest.mark.parametrize("name", ["talk.html", "talk-tables/classes.csv"])
@@ -235,18 +234,15 @@ def test_a_report_that_does_not_fit_leaves_all_of_the_earlier_one(finished, tmp_
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("edited", [None, "report.html", "report-tables/scores.csv"])
-def test_a_report_from_before_there_were_records_is_replaced_unless_edited(run, edited):
+def test_a_report_from_before_there_were_records_is_kept_beside_the_new_one(run):
     for record in run.glob(".*"):
         record.unlink()
-    (run / "report.html").write_bytes((run / "report.html").read_bytes().rstrip())
-    for path in [run / "report.html", *run.glob("report-tables/*")]:
-        os.utime(path, (1e9, 1e9))
-    if edited:
-        (run / edited).write_bytes((run / edited).read_bytes().replace(b"fusion", b"ours"))
-    before = contents(run, "[!.]*")
-    assert actrec("report", run, "--examples=0") == (1 if edited else 0)
-    assert (contents(run, "[!.]*") == before) == bool(edited)
+    (run / "report.html").write_bytes((run / "report.html").read_bytes().rstrip().replace(b"fusion", b"ours"))
+    edit(run / "report-tables/scores.csv")
+    page, tables = (run / "report.html").read_bytes(), contents(run / "report-tables")
+    assert actrec("report", run, "--examples=0") == 0
+    assert ((run / "report-earlier.html").read_bytes(), contents(run / "report-earlier-tables")) == (page, tables)
+    assert (run / "report.html").read_bytes() != page
 
 
 def test_an_unfinished_pose_network_keeps_the_users_files(tmp_path, capsys):

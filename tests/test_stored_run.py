@@ -1,4 +1,4 @@
-"""A run in format 1, on synthetic figures. Never make it again: if a change breaks these tests, migrate old runs."""
+"""Runs and an export of each format, on synthetic figures. Never make them again: if these fail, migrate."""
 
 import json
 import shutil
@@ -64,3 +64,11 @@ def test_an_export_of_format_1_gives_what_it_gave():
     prediction = Exported(folder).predict(STORED / Path(CLIP).name)
     assert prediction.scores == pytest.approx(json.loads((folder / "scores.json").read_text()), abs=1e-4)
     assert prediction.unfamiliar is None
+
+
+def test_a_run_of_format_2_gives_what_it_gave():
+    folder = STORED.with_name("stored_run_2")
+    prediction = Recognizer.load(folder / "run").predict(STORED / Path(CLIP).name)
+    saved = json.loads((folder / "prediction.json").read_text())
+    assert prediction.scores == pytest.approx(saved["scores"], abs=1e-3)
+    assert prediction.distance == pytest.approx(saved["distance"], rel=0.02)

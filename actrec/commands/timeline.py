@@ -30,7 +30,7 @@ _ROW = "{:<12}  {:<12}  {:>6}  {:>5}  {}"
 def main(args: Namespace) -> int:
     source = Source.parse(args.source)
     _check(args, source)
-    recognizer = Recognizer.load(args.run, args.fold, args.estimate_joints)
+    recognizer = Recognizer.load(args.run, args.fold, args.estimate_joints, not args.no_axes_check)
     watch = Watch(recognizer, source, args.timeout)
     timeline = Timeline(
         recognizer,

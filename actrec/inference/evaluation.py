@@ -25,6 +25,7 @@ from actrec.training.config import load_data, pairs
 from actrec.training.corpus import Corpus, each_clip
 from actrec.training.data import ActionData
 from actrec.training.extraction import clip_opener, extract_all
+from actrec.training.history import content_of
 from actrec.training.joint_source import note_learnt_poses
 from actrec.training.ranks import Ranks
 
@@ -119,8 +120,11 @@ def _score_long_clips(recognizer: Recognizer, corpus: Corpus) -> dict[str, Proba
 
 
 def _other_axes(recognizer: Recognizer, corpus: Corpus) -> dict[str, BadFile]:
+    """The run's own dataset is not checked, as it was scored in the axes that it has."""
+    own = {digest for clip in read_json(recognizer.run.clips_file)["clips"] for digest in clip["digests"]}
+    new = [each for each in corpus.recordings if not own.issuperset(content_of(each, corpus).digests)]
     refused = {}
-    for path in {each.skeleton for each in corpus.recordings if each.skeleton}:
+    for path in {each.skeleton for each in new if each.skeleton}:
         try:
             recognizer.axes.check(parsed_skeleton(path, corpus.listing.layout), path)
         except BadFile as problem:

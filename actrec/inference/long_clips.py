@@ -15,13 +15,15 @@ from actrec.skeletons import assemble
 
 _NEARLY = 0.8  # of the best window's merit: the windows that are averaged
 _FRAMES_AT_ONCE = 64
-_MOST_POSES = 30.0  # a second
 
 
 def windows(clip: Clip, seconds: float) -> list[tuple[float, float]]:
-    """Starts and ends that cover the clip, and overlap by half or more."""
+    """Starts and ends that cover the clip, and overlap by half or more. A pause with no frame has none."""
     spare = clip.duration - seconds
-    return [(start, start + seconds) for start in np.linspace(0, spare, math.ceil(2 * spare / seconds) + 1).tolist()]
+    starts = np.linspace(0, spare, math.ceil(2 * spare / seconds) + 1)
+    if clip.recording.video:
+        starts = starts[clip.video.at(starts + 0.99 * seconds) > clip.video.at(starts) - (starts == 0)]
+    return [(start, start + seconds) for start in starts.tolist()]
 
 
 def combine(answers: Sequence[Probabilities], labels: Labels) -> Probabilities:
@@ -42,7 +44,7 @@ def combine(answers: Sequence[Probabilities], labels: Labels) -> Probabilities:
 
 def track_people(video: Video, estimator: Estimator, seconds: float) -> Skeleton:
     """Estimate `estimator.frames` poses every `seconds`. With several people, each track has a row of its own."""
-    count = round(video.duration * min(estimator.frames / seconds, _MOST_POSES))
+    count = min(round(estimator.frames * video.duration / seconds), len(video))
     indices, tracker = np.unique(video.at(spread_times(video.duration, max(count, 1)))), estimator.tracker()
     found, rows = [], dict[int, int]()
     for some in np.split(indices, range(_FRAMES_AT_ONCE, len(indices), _FRAMES_AT_ONCE)):

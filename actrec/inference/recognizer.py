@@ -16,7 +16,9 @@ from actrec.specs import from_spec
 class Recognizer(Predictor):
     ensemble: Ensemble
 
-    def __init__(self, run: Run, fold: int | None = None, estimate_joints: bool = False) -> None:
+    def __init__(
+        self, run: Run, fold: int | None = None, estimate_joints: bool = False, check_axes: bool = True
+    ) -> None:
         self.run, self.labels, self.estimate_joints = run, run.labels, estimate_joints
         self.ensemble = Ensemble(run, fold)
         self.folds = range(len(self.ensemble.models)) if fold is None else [fold]
@@ -25,17 +27,20 @@ class Recognizer(Predictor):
         self.clip_seconds, self.long_seconds = run.manifest["clip_seconds"], run.manifest["long_seconds"]
         has_references = run.manifest["format"] > 1
         self.neighbours = [load_neighbours(run.neighbours_file(k)) for k in self.folds if has_references]
-        self.axes = Axes.load(run.axes_file) if has_references else Axes({})
+        self.axes = Axes.load(run.axes_file) if has_references and check_axes else Axes({})
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.encode = TorchEncode(self.device)
 
     @classmethod
-    def load(cls, run: Path | str, fold: int | None = None, estimate_joints: bool = False) -> "Recognizer":
+    def load(
+        cls, run: Path | str, fold: int | None = None, estimate_joints: bool = False, check_axes: bool = True
+    ) -> "Recognizer":
         """Open a finished run.
 
         Args:
             run: The run's folder.
             fold: Use one fold's model, counted from 0. None: the mean of all folds.
             estimate_joints: Let a model that learnt from skeleton files take joints estimated from a video.
+            check_axes: Refuse a skeleton file that seems to have other axes than the training files.
         """
-        return cls(Run.finished(run), fold, estimate_joints)
+        return cls(Run.finished(run), fold, estimate_joints, check_axes)

@@ -3,7 +3,7 @@
 Only the upright axis is compared: an exchange of the level ones is a person seen from another side.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from actrec.pose.anatomy import anatomy
 from actrec.records import Skeleton
 
 _SPACES = ("world", "image")
-_TRAINING_FRAMES, _CHECKED_FRAMES = 4, 32  # of each clip
+_TRAINING_FRAMES, _CHECKED_FRAMES = 6, 32  # of each clip
 _FAR_BETTER = 0.6  # times the distance to the training poses
 _LEAST_MISFIT = 0.1  # in standard deviations of a pose's joints; a nearer pose is plausible as it is
 
@@ -33,10 +33,11 @@ class Axes:
     spaces: dict[str, _Upright]
 
     @classmethod
-    def fit(cls, skeletons: Sequence[Skeleton]) -> "Axes":
+    def fit(cls, skeletons: Iterable[Skeleton]) -> "Axes":
+        found = [{space: _poses(each, space, _TRAINING_FRAMES) for space in _SPACES} for each in skeletons]
         spaces = {}
         for space in _SPACES:
-            if clips := [poses for each in skeletons if len(poses := _poses(each, space, _TRAINING_FRAMES))]:
+            if clips := [each[space] for each in found if len(each[space])]:
                 poses = np.nan_to_num(np.concatenate(clips))
                 axis = np.square(poses.mean(0)).sum(0).argmax()
                 spaces[space] = _Upright(axis, poses[..., axis].astype(np.float16))
@@ -72,7 +73,7 @@ def _refusal(path: Path, names: list[str], own: int, axis: int, sign: int) -> Ba
     if len(names) == 3 and (axis != own) == (sign > 0):  # a turn, so that left and right stay as they are
         other = axis if axis != own else 2 if own < 2 else 1
         names[other] = f"-{names[other]}"
-    return BadFile(path, cause, f"Save it as ({', '.join(names)}) or, if the pose is real, train on such clips too")
+    return BadFile(path, cause, f"Save it as ({', '.join(names)}) or, if the pose is real, pass --no-axes-check")
 
 
 def _poses(skeleton: Skeleton, space: str, most: int) -> np.ndarray:

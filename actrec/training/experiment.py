@@ -12,7 +12,7 @@ from actrec.errors import ActrecError
 from actrec.features.base import Extractor
 from actrec.features.cache import DamagedEntry, remove_damaged
 from actrec.features.extract import JointSource
-from actrec.runs import FORMAT, Run
+from actrec.runs import FORMAT, Run, main_stage
 from actrec.specs import to_spec
 from actrec.storage import write_json
 from actrec.training.backbones import inherit_backbones, pin_backbones
@@ -92,7 +92,7 @@ def prepare(experiment: Experiment, run: Run, ranks: Ranks) -> Prepared:
     if source.estimator:
         source.estimator.store(run.root)
     with _mending_the_cache(fits):
-        write_neighbours(run, splits, extractors, features, source)
+        write_neighbours(run, splits, _predicting(experiment, run, extractors), features, source)
     write_axes(run, splits, corpus, source)
     write_json(run.clips_file, _clips(corpus, splits) | {"inherited": tune.inherited() if tune else []})
     write_config(run.config_file, experiment.settings)
@@ -119,6 +119,13 @@ def _mending_the_cache(fits: Sequence[Fit]) -> Iterator[None]:
         sets = [clips for fit in fits for clips in (fit.data.train, fit.data.val, fit.test) if clips]
         remove_damaged({path for clips in sets for path in [*clips.paths, *(clips.supervision or ())] if path})
         raise
+
+
+def _predicting(experiment: Experiment, run: Run, extractors: dict[str, Extractor]) -> dict[str, Extractor]:
+    """The branches of the fusion that the run predicts with."""
+    fusions = run.manifest["fusions"]
+    chosen = fusions and experiment.fusions[main_stage(fusions)].settings["model"]["init_args"]["branches"]
+    return {name: each for name, each in extractors.items() if name in (chosen or extractors)}
 
 
 def _usable(experiment: Experiment, offers: set[str]) -> tuple[dict[str, Extractor], dict[str, str]]:

@@ -183,5 +183,9 @@ def _difference(there: Any, here: Any, ignored: tuple[str, ...] = (), name: str 
     found = [_difference(there["class_path"], here["class_path"])]
     if not found[0]:
         settings = there["init_args"].items()
-        found = [_difference(v, here["init_args"].get(key), name=key) for key, v in settings if key not in ignored]
+        found = [
+            _difference(v, here["init_args"].get(key), ("speed_rate",), key)
+            for key, v in settings
+            if key not in ignored
+        ]
     return "; ".join(dict.fromkeys(filter(None, found)))

@@ -1,28 +1,34 @@
 """What a run keeps of its training clips, to tell later clips that are unlike them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import torch
 
-from actrec.features.base import Extractor
+from actrec.features.base import Extractor, FootageExtractor
 from actrec.features.cache import load_features
+from actrec.features.encoder import TorchEncode
 from actrec.features.extract import JointSource
 from actrec.features.familiarity import Neighbours, save_neighbours
 from actrec.pose.axes import Axes
 from actrec.records import WINDOW_SHARE
 from actrec.runs import Run
 from actrec.training.corpus import Corpus
-from actrec.training.extraction import Features, cached_skeleton
+from actrec.training.extraction import Features, clip_opener
 from actrec.training.splits import Splits
 
-_MOST_CLIPS, _LEAST_OF_A_CLASS = 400, 8
+_MOST_PROFILES, _MOST_SKELETONS, _LEAST_OF_A_CLASS = 400, 3000, 8  # clips
 
 
 def write_neighbours(
     run: Run, splits: Splits, extractors: Mapping[str, Extractor], features: Mapping[str, Features], source: JointSource
 ) -> None:
-    """For each fold and each kind of input, keep the profiles of the branch that tells unknown actions best."""
+    """For each fold and each kind of input, keep the profiles of the branch that tells unknown actions best.
+
+    A branch that reads whole clips is a kind of its own, as timelines go without it.
+    """
     distinct = {extractor: name for name, extractor in reversed(list(extractors.items()))}
 
     @cache
@@ -34,28 +40,39 @@ def write_neighbours(
         return [extractors[name].profile(part, source.layout) for part in parts]
 
     for number, fold in enumerate(splits.folds):
-        best: dict[frozenset[str], tuple[str, Neighbours]] = {}
+        best: dict[object, tuple[str, Neighbours]] = {}
         for extractor, name in distinct.items():
-            clips = _sample(splits, [clip for clip in fold.train if clip in features[name].paths])
-            rows = splits.rows([clip for clip in clips for _ in profiles(name, clip)])
+            clips = _sample(splits, [clip for clip in fold.train if clip in features[name].paths], _MOST_PROFILES)
+            found = [(splits.row[clip], profile) for clip in clips for profile in profiles(name, clip)]
+            rows, kind = [row for row, _ in found], (extractor.needs, isinstance(extractor, FootageExtractor))
             groups = splits.groups[rows] if len(set(splits.groups[rows])) > 1 else np.array(rows)
-            fitted = Neighbours.fit([p for clip in clips for p in profiles(name, clip)], splits.targets[rows], groups)
-            if fitted and (extractor.needs not in best or fitted.power > best[extractor.needs][1].power):
-                best[extractor.needs] = name, fitted
+            fitted = Neighbours.fit([profile for _, profile in found], _classes(splits, rows), groups)
+            if fitted and (kind not in best or fitted.power > best[kind][1].power):
+                best[kind] = name, fitted
         save_neighbours(run.neighbours_file(number), dict(best.values()))
 
 
 def write_axes(run: Run, splits: Splits, corpus: Corpus, source: JointSource) -> None:
     """An estimator always gives the same axes, so only skeleton files are kept."""
-    chosen = set(_sample(splits, sorted({clip for fold in splits.folds for clip in fold.train})))
-    files = {each.skeleton: each for each in corpus.recordings if each.id in chosen and not source.estimator}
-    skeletons = [found for each in files.values() if (found := cached_skeleton(each, corpus, source))]
-    Axes.fit(skeletons).save(run.axes_file)
+    chosen = set(_sample(splits, sorted({clip for fold in splits.folds for clip in fold.train}), _MOST_SKELETONS))
+    open_clip = clip_opener(corpus, source, TorchEncode(torch.device("cpu")), joints=True)
+    clips = (
+        open_clip(each if each.start or each.end else replace(each, video=None))  # only a cut needs the video's times
+        for each in corpus.recordings
+        if each.id in chosen and not source.estimator
+    )
+    Axes.fit(clip.skeleton for clip in clips if clip.skeleton).save(run.axes_file)
 
 
-def _sample(splits: Splits, clips: Sequence[str]) -> list[str]:
-    """A fixed random choice, with as many of each class as it has."""
-    most = max(_MOST_CLIPS // len(splits.labels.names), _LEAST_OF_A_CLASS)
+def _sample(splits: Splits, clips: Sequence[str], count: int) -> list[str]:
+    """A fixed random choice of about `count` clips, with an equal number of each class where it has enough."""
+    most = max(count // len(splits.labels.names), _LEAST_OF_A_CLASS)
     shuffled = np.random.default_rng(0).permutation(len(clips))
-    targets = splits.targets[splits.rows(clips)][shuffled]
-    return [clips[index] for index in sorted(shuffled[((targets.cumsum(0) <= most) & (targets > 0)).any(1)])]
+    classes = _classes(splits, splits.rows(clips))[shuffled]
+    return [clips[index] for index in sorted(shuffled[((classes.cumsum(0) <= most) & classes).any(1)])]
+
+
+def _classes(splits: Splits, rows: list[int]) -> np.ndarray:
+    """(clips, classes + 1) bool. The last is for a clip with no label, which a multi-label set can have."""
+    targets = splits.targets[rows] > 0
+    return np.column_stack([targets, ~targets.any(1)])
