@@ -8,7 +8,7 @@ import numpy as np
 
 from actrec.layouts import Layout
 
-SKELETON_FPS = 30  # of a skeleton file that has no video beside it
+SKELETON_FPS = 30  # of a skeleton file that gives no rate and has no video beside it
 WINDOW_SHARE = 0.75  # of a typical training clip: a window that long also fits inside the shorter actions
 JOINT_ARRAYS = ("confidence", "world", "image", "heat")  # a skeleton's fields with axes of people and frames
 
@@ -41,13 +41,14 @@ class Skeleton:
     frames: np.ndarray | None = None  # (frames,) index in the video; None: spread evenly over it
     heat: np.ndarray | None = None  # (people, frames, joints, peaks, 3): x, y in pixels, and probability
     times: np.ndarray | None = None  # (frames,) seconds, where a video or a stream gives them
+    fps: float = SKELETON_FPS  # where nothing gives `times`
 
     @property
     def seconds(self) -> np.ndarray:
         """When each frame was taken."""
         if self.times is not None:
             return self.times
-        return (np.arange(self.confidence.shape[1]) if self.frames is None else self.frames) / SKELETON_FPS
+        return (np.arange(self.confidence.shape[1]) if self.frames is None else self.frames) / self.fps
 
     def take(self, rows: np.ndarray) -> "Skeleton":
         """Keep these frames."""

@@ -50,7 +50,7 @@ def read_manifest(manifest: Path, root: Path | None, separators: str, unit: Unit
     if len(found) < len(rows):
         clips.notes.append(f"{len(rows) - len(found):,} rows repeat a clip. It is used once, with all its labels.")
     if unit != "frames" and any(clip.video is None and (clip.start or clip.end) for clip in clips.recordings):
-        clips.notes.append("A skeleton alone has no frame rate, so its times assume 30 frames a second.")
+        clips.notes.append("A skeleton alone counts 30 frames a second, unless it is an .npz file with `fps`.")
     if blank := [row.line for clip, row in found.values() if not clip.labels]:
         if not any(len(set(clip.labels)) > 1 for clip in clips.recordings):
             raise BadFile(manifest, f"line {blank[0]} has no label", "Fill it in, or remove the row")

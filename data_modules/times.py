@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from actrec.errors import BadFile
-from actrec.features.extract import SKELETON_FPS
+from actrec.readers.skeleton import read_skeleton
 from actrec.readers.video import Video
-from actrec.records import Recording
+from actrec.records import SKELETON_FPS, Recording
 from data_modules.sheet import Row, Unit
 
 TIME = re.compile(r"((?:\d{1,4}:){0,2})((?:\d{1,9}(?:\.\d*)?|\.\d+)(?:e[+-]?0?\d)?)(m?s)?", re.IGNORECASE)
@@ -25,7 +25,7 @@ class Times:
         self.manifest, self.unit = manifest, unit
         comma_decimals = any("," in row.start + row.end for row in rows)
         self._doubtful = "," if delimiter == "," else "." if comma_decimals else None  # it may set off thousands
-        self._edges = lru_cache(1024)(_edges)
+        self._edges, self._fps = lru_cache(1024)(_edges), lru_cache(1024)(_fps)
         if unit == "frames":
             self._first = 0 if any(self._frame(row.start, row) == 0 for row in rows) else 1
             notes.append(f"Frames are counted from {self._first}, and a clip includes its start and its end.")
@@ -45,7 +45,8 @@ class Times:
             raise self._backwards(row, f"frame {end}")
         edges = self._edges(whole.video) if whole.video and (first or stop) else None
         if edges is None:
-            return first / SKELETON_FPS, stop and stop / SKELETON_FPS
+            fps = self._fps(whole.skeleton)
+            return first / fps, stop and stop / fps
         total = len(edges) - 1
         if first >= total or (stop or 0) > total + SPARE_FRAMES:
             cause = f"line {row.line} reaches frame {end or start}, and {whole.id} has {total:,} frames"
@@ -89,3 +90,11 @@ def _edges(video: Path) -> np.ndarray | None:
         return Video(video).edges
     except BadFile:
         return None
+
+
+def _fps(skeleton: Path | None) -> float:
+    """Only an .npz file can give its own. One that cannot be read is reported later, as a video is."""
+    try:
+        return read_skeleton(skeleton).fps if skeleton and skeleton.suffix.lower() == ".npz" else SKELETON_FPS
+    except BadFile:
+        return SKELETON_FPS

@@ -161,7 +161,7 @@ def test_speed_is_the_same_at_any_frame_rate(tmp_path, json_lines):
             joints(ACTIONS["star jump"].posture(0, np.sin(2 * np.pi * hertz * at + seed)), build) for at in seconds
         ]
         path.parent.mkdir(parents=True, exist_ok=True)
-        np.savez(path.with_suffix(".npz"), joints=PENN13, world=world)
+        np.savez(path.with_suffix(".npz"), joints=PENN13, world=world, fps=fps)
         return write_video(path, np.full((len(world), 32, 32, 3), seed, np.uint8), fps)
 
     for seed in range(12):
@@ -177,6 +177,9 @@ def test_speed_is_the_same_at_any_frame_rate(tmp_path, json_lines):
     )
     assert [each["scores"]["slow"] for each in found] == pytest.approx([found[1]["scores"]["slow"]] * 3, abs=0.02)
     assert not any(each["unfamiliar"] for each in found)
+    alone = json_lines("predict", tmp_path / "run", *(tmp_path / f"{fps}.npz" for fps in (15, 30, 120)))
+    assert [each["distance"] for each in alone] == pytest.approx([each["distance"] for each in found], abs=0.01)
+    assert json_lines("timeline", tmp_path / "run", tmp_path / "120.npz")[-1]["end"] == 2
 
 
 def test_a_perfect_score_has_the_binomial_interval(upright):

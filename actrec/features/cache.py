@@ -99,4 +99,5 @@ def load_skeleton(path: Path) -> Skeleton | None:
         return None
     for name in values.keys() & {"layout", "image_size"}:
         values[name] = tuple(values[name].tolist())
+    values["fps"] = float(values["fps"])
     return Skeleton(**values)

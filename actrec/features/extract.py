@@ -19,7 +19,7 @@ from actrec.layouts import Layout
 from actrec.pose.estimator import Estimator
 from actrec.readers.skeleton import read_skeleton
 from actrec.readers.video import Video
-from actrec.records import SKELETON_FPS, Recording, Skeleton
+from actrec.records import Recording, Skeleton
 from actrec.specs import Part
 
 MAX_SIDE = 960  # larger frames are scaled down as they are decoded
@@ -69,7 +69,7 @@ class Clip:
     def duration(self) -> float:
         if self.recording.video:
             return self.video.duration
-        return self.skeleton.confidence.shape[1] / SKELETON_FPS if self.skeleton else 0.0
+        return self.skeleton.confidence.shape[1] / self.skeleton.fps if self.skeleton else 0.0
 
     def part(self, start: float, end: float) -> "Clip":
         """The stretch between two times, which count from the clip's first frame."""
@@ -152,7 +152,7 @@ class Clip:
         def place(row: Any) -> Any:
             """Rows as frames from the clip's first or, with no video, as seconds."""
             if video is None:
-                return row / SKELETON_FPS
+                return row / skeleton.fps
             return (row * video.total // count if skeleton.frames is None else skeleton.frames[row]) - video.first
 
         bounds = (start or 0, end or np.inf) if video is None else (0, len(video))
@@ -162,7 +162,7 @@ class Clip:
             raise BadFile(
                 self.recording.skeleton or self.recording.id,
                 f"none of its {count} frames lies between the clip's start and end",
-                f"Correct the times; a skeleton with no video counts {SKELETON_FPS} frames a second",
+                f"Correct the times; with no video, it counts {skeleton.fps:g} frames a second",
             )
         if video is None:
             return skeleton.take(rows)

@@ -11,7 +11,6 @@ import numpy as np
 
 from actrec.errors import BadFile
 from actrec.features.cache import entry, load_skeleton, save_skeleton
-from actrec.features.extract import SKELETON_FPS
 from actrec.layouts import Layout
 from actrec.readers.skeleton import read_skeleton
 from actrec.readers.video import Video
@@ -50,7 +49,7 @@ def survey(clips: Sequence[Recording], layout: Layout | None) -> list[Facts | Ba
     video = Video(clips[0].video) if clips[0].video else None
     whole = _whole(video, skeleton)
     length = video.file_end if video else whole.seconds
-    past_end = [_past_end(clip, length) for clip in clips]
+    past_end = [_past_end(clip, length, None if video else skeleton) for clip in clips]
     if len(errors := list(filter(None, past_end))) > len(clips) / 2:  # then the times that fit do so by chance
         raise errors[0]
     found = [error or _part(clip, whole, video) for clip, error in zip(clips, past_end, strict=True)]
@@ -64,10 +63,10 @@ def _whole(video: Video | None, skeleton: Skeleton | None) -> Facts:
     if skeleton:
         arrays = {"2D joints": skeleton.image, "3D joints": skeleton.world}
         facts = Facts(
-            seconds=skeleton.confidence.shape[1] / SKELETON_FPS,
+            seconds=skeleton.confidence.shape[1] / skeleton.fps,
             video=None,
             skeleton=_hashes(*arrays.values(), _WHOLE),
-            details=_hashes(skeleton.confidence, skeleton.frames, skeleton.image_size),
+            details=_hashes(skeleton.confidence, skeleton.frames, skeleton.image_size, skeleton.fps),
             layout=list(skeleton.layout),
             has_body=bool(skeleton.confidence.any()),
             offers=["joints", *(name for name, array in arrays.items() if array is not None)],
@@ -78,11 +77,11 @@ def _whole(video: Video | None, skeleton: Skeleton | None) -> Facts:
     return facts
 
 
-def _past_end(clip: Recording, length: float) -> BadFile | None:
+def _past_end(clip: Recording, length: float, alone: Skeleton | None) -> BadFile | None:
     if (clip.start or 0) < length and (clip.end or 0) <= length + _ROUNDING:
         return None
     late = f"end at {clip.end:.10g} s" if clip.end else f"start at {clip.start:.10g} s"
-    cause = f"it lasts {length:g} s{'' if clip.video else f' at {SKELETON_FPS} frames a second'}"
+    cause = f"it lasts {length:g} s{f' at {alone.fps:g} frames a second' if alone else ''}"
     remedy = (
         "If the times are frame numbers or milliseconds, say so with --data.time_unit frames or --data.time_unit "
         "milliseconds. If not, correct them; an empty `end` means the end of the file"

@@ -16,7 +16,7 @@ from actrec.inference.recognizer import Recognizer
 from actrec.nets.attention import AttentionLSTM
 from actrec.nets.pcnn import GatedParts, PartSVM
 from actrec.readers.pixels import resize
-from actrec.records import SKELETON_FPS, Recording, Skeleton
+from actrec.records import Recording, Skeleton
 from actrec.skeletons import split_people
 
 Attention = dict[Region, np.ndarray]  # (rows, columns) weights over each region
@@ -148,7 +148,7 @@ class ClipView:
         if plain:
             assert skeleton is not None
             rows = np.arange(skeleton.confidence.shape[1])
-            self.times, self.duration = rows / SKELETON_FPS, len(rows) / SKELETON_FPS
+            self.times, self.duration = rows / skeleton.fps, len(rows) / skeleton.fps
             skeleton = replace(plain.place(skeleton), frames=rows)
         else:
             self.times, self.duration = clip.video.times, clip.video.duration

@@ -13,7 +13,7 @@ from actrec.pose.retarget import retarget
 from actrec.pose.tracking import check_people
 from actrec.readers.skeleton import SKELETON_SUFFIXES, skeleton_beside
 from actrec.readers.stream import Frame, Source
-from actrec.records import SKELETON_FPS, Recording, Skeleton
+from actrec.records import Recording, Skeleton
 from actrec.skeletons import split_people
 
 People = dict[int, Skeleton]  # one frame of one person each, by track id, the main one first
@@ -61,7 +61,7 @@ class Recorded:
     def __init__(self, clip: Clip) -> None:
         assert clip.skeleton is not None
         self.skeleton = clip.skeleton
-        self.times = np.arange(self.skeleton.confidence.shape[1]) / SKELETON_FPS
+        self.times = np.arange(self.skeleton.confidence.shape[1]) / self.skeleton.fps
         if clip.recording.video:
             self.times = clip.video.offset + clip.video.times.take(np.asarray(self.skeleton.frames), mode="clip")
             self.skeleton = replace(self.skeleton, image_size=self.skeleton.image_size or clip.video.size)
@@ -76,7 +76,8 @@ def clip_frames(clip: Clip) -> Iterator[Frame]:
     """The video's frames, or one with no picture for each row of a skeleton file."""
     if clip.recording.video:
         return Source(clip.recording.id, clip.recording.video).frames(MAX_SIDE)
-    return (Frame(seconds, SKELETON_FPS, None) for seconds in Recorded(clip).times.tolist())
+    recorded = Recorded(clip)
+    return (Frame(seconds, recorded.skeleton.fps, None) for seconds in recorded.times.tolist())
 
 
 def clip_of_each_person(recognizer: Recognizer, path: Path, people: int) -> tuple[Clip, list[Clip]]:

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,10 @@ from actrec.readers.bodies import (
     parsing,
     placed,
 )
-from actrec.records import Skeleton
+from actrec.records import SKELETON_FPS, Skeleton
 from actrec.storage import NUMPY_HEADERS
 
+MIN_FPS, MAX_FPS = 0.1, 2000
 TOP_SCORE = 1.2  # the peaks of heat maps can pass 1
 PIXELS = 20  # x or y past this is not in metres
 LOST = (-1, -999, -1000, -9999)  # what trackers write for a joint that they lost, besides zeros and NaN
@@ -59,13 +61,16 @@ def read_npy(path: Path, layout: Layout | None) -> Skeleton:
 
 
 def read_npz(path: Path) -> Skeleton:
-    """Read `joints` (names), `world` and `image` (either or both), and perhaps `confidence`."""
+    """Read `joints` (names), `world` and `image` (either or both), and perhaps `confidence` and `fps`."""
     with parsing("archive of plain NumPy arrays"), zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
     count(unpacked, "bytes when unpacked", MAX_BYTES)
     with parsing("archive of plain NumPy arrays"), NUMPY_HEADERS, np.load(path, allow_pickle=False) as file:
-        arrays = {name: file[name] for name in ("joints", "world", "image", "confidence") if name in file}
+        arrays = {name: file[name] for name in ("joints", "world", "image", "confidence", "fps") if name in file}
     names = arrays.pop("joints", np.zeros(0))
+    fps = arrays.pop("fps", np.array(SKELETON_FPS))
+    if fps.dtype.kind not in "fiu" or fps.size != 1 or not MIN_FPS <= fps.item() <= MAX_FPS:
+        raise ValueError(f"`fps` is not one number from {MIN_FPS} to {MAX_FPS}")
     if names.dtype.kind not in "US" or names.ndim != 1 or not arrays.keys() & {"world", "image"}:
         raise ValueError("it does not hold `joints` (their names) with `world` or `image`")
     count(len(names), "joints", MAX_JOINTS)
@@ -77,7 +82,8 @@ def read_npz(path: Path) -> Skeleton:
         if part.shape != (wanted := (people, frames, len(layout), *channels[name])):
             shape = wanted[-arrays[name].ndim :]
             raise ValueError(f"`{name}` has shape {arrays[name].shape}, and {len(layout)} joints need {shape}")
-    return _skeleton(layout, parts.get("confidence"), parts.get("world"), parts.get("image"))
+    skeleton = _skeleton(layout, parts.get("confidence"), parts.get("world"), parts.get("image"))
+    return replace(skeleton, fps=float(fps.item()))
 
 
 def _people_first(array: np.ndarray, name: str, axes: int) -> np.ndarray:
