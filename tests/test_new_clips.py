@@ -7,13 +7,15 @@ import av
 import numpy as np
 import pytest
 
-from actrec import Recognizer, read_frames
+from actrec import Recognizer, Timeline, read_frames
 from actrec.errors import BadFile
 from actrec.export.runtime import Exported
 from benchmarks.footage import write_video
+from data_modules.scenes import WIDTH
 from tests.running import BY_ACTOR, actrec, experiment, only, tiny_args
 from tests.test_blazepose import scene
 from tests.test_hard_data import GRAPH, moving, save
+from tests.test_people import figure, with_bystander
 
 KNOWN = ("wave", "squat", "march")
 
@@ -155,3 +157,15 @@ def test_a_long_video_may_pause(whole_frames, figures, tmp_path):
             container.mux(stream.encode(picture))
         container.mux(stream.encode())
     assert Recognizer.load(whole_frames, 0).predict(path).label == "squat"
+
+
+def test_in_a_timeline_of_two_people_the_one_who_acts_comes_first(figures, tmp_path):
+    options = [*only("graph"), "--data.joints=estimated", "--data.people=2", "--data.pose_frames=20"]
+    data = shutil.copytree(figures, tmp_path / "data", ignore=shutil.ignore_patterns("*take1*", "lift*", "raise*"))
+    experiment("folder", data, tmp_path / "run", *BY_ACTOR, *options, "--data.val_rounds=0")
+    frames, x = figure("star jump", 4)
+    timeline = Timeline(Recognizer.load(tmp_path / "run", 0), fps=10)
+    for rgb in with_bystander(frames):
+        timeline.push(rgb)
+    actor, bystander = (np.median(each.image[..., 0]) for each in timeline.ticks[None].people)
+    assert (actor, bystander) == pytest.approx((WIDTH + x, 170), abs=20)

@@ -165,7 +165,7 @@ class Timeline:
         frame, people = moment.frame, moment.people
         start = frame.seconds if self._ticked is None else (self._ticked + frame.seconds) / 2
         self._ticked = frame.seconds
-        casts: dict[int | None, list[Skeleton | None]] = {None: self._seat(people)}
+        casts: dict[int | None, list[Skeleton | None]] = {} if self.people else {None: self._seat(people)}
         if self.people:
             casts = {person: [people.get(person)] for person in [*self._subjects, *people] if person is not None}
         index = round(frame.seconds * frame.fps)
@@ -180,9 +180,17 @@ class Timeline:
         return closed
 
     def _seat(self, people: People) -> list[Skeleton | None]:
-        """A person keeps their row of the scene's skeleton until they are gone and a newcomer needs it."""
+        """A person keeps their row of the scene's skeleton until they are gone and a newcomer needs it.
+
+        The person who acts takes the first row from a bystander, also in the ticks that windows have yet to read.
+        """
         newcomers = (track for track in people if track not in self._slots)
         self._slots = [track if track in people else next(newcomers, track) for track in self._slots]
+        first = next(iter(people), None)
+        if self._slots[0] in people and first in self._slots and (row := self._slots.index(first)):
+            self._slots.insert(0, self._slots.pop(row))
+            for tick in (tick for subject in self._subjects.values() for tick in subject.ticks):
+                tick.people.insert(0, tick.people.pop(row))
         return [None if track is None else people.get(track) for track in self._slots]
 
     def _describe(self, frame: Frame, following: Frame | None) -> None:

@@ -70,13 +70,13 @@ class Subject:
     def __init__(self, rules: Rules, person: int | None) -> None:
         self.rules, self.segmenter = rules, Segmenter(person, rules.threshold)
         self.reading: Reading | None = None
-        self._ticks: deque[Tick] = deque()
+        self.ticks: deque[Tick] = deque()
         self._seen: Tick | None = None  # the last tick with the person
         self._read = -math.inf  # when the last window ended
 
     @property
     def gone(self) -> bool:
-        return not self._ticks
+        return not self.ticks
 
     def add(self, tick: Tick) -> list[Segment]:
         present, closed = any(tick.people) or not self.rules.needs_person, []
@@ -84,26 +84,26 @@ class Subject:
             closed += self.flush(tick.start)
         if not present and self.gone:
             return closed + self._settle(tick)
-        self._ticks.append(tick)
+        self.ticks.append(tick)
         if present:
             self._seen = tick
             # Ticks stay until a window has voted for them, however few frames a live source lets through.
-            while tick.seconds - self._ticks[0].seconds >= self.rules.window and self._ticks[0].seconds <= self._read:
-                closed += self._settle(self._ticks.popleft())
-            filled = tick.seconds - self._ticks[0].seconds >= self.rules.window / 2
+            while tick.seconds - self.ticks[0].seconds >= self.rules.window and self.ticks[0].seconds <= self._read:
+                closed += self._settle(self.ticks.popleft())
+            filled = tick.seconds - self.ticks[0].seconds >= self.rules.window / 2
             if filled and tick.seconds - self._read >= self.rules.hop:
-                self._vote(list(self._ticks))
+                self._vote(list(self.ticks))
         return closed
 
     def flush(self, end: float) -> list[Segment]:
         """Settle every tick. Nothing is labelled from `end` on."""
         if last := self._seen:
-            ticks = [tick for tick in self._ticks if tick.seconds <= last.seconds]
+            ticks = [tick for tick in self.ticks if tick.seconds <= last.seconds]
             enough = min(_SHORTEST_STRETCH, self.rules.window / 2)
             if last.seconds > self._read and last.seconds - ticks[0].seconds >= enough:
                 self._vote(ticks)
-        closed = [segment for tick in self._ticks for segment in self._settle(tick)]
-        self._ticks.clear()
+        closed = [segment for tick in self.ticks for segment in self._settle(tick)]
+        self.ticks.clear()
         self._seen = self.reading = None
         return closed + self.segmenter.add(end, {})
 

@@ -1,7 +1,6 @@
 """Any dataset of clips as pictures with joints: those of its skeleton files, or the estimator's."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +22,7 @@ from actrec.records import Recording
 from actrec.storage import atomic
 from actrec.training.corpus import Corpus, each_clip, gather
 from actrec.training.data import ActionData
-from actrec.training.extraction import cached_skeleton, extract_all
+from actrec.training.extraction import clip_opener, extract_all
 from actrec.training.history import content_of
 from actrec.training.joint_source import choose_joints
 from actrec.training.pose_data import Examples, Pictures
@@ -47,7 +46,11 @@ def clip_examples(data: ActionData, frames: int, fold: int, ranks: Ranks) -> Exa
     if source.estimator:
         extract_all(corpus, [Joints()], source, ranks)  # which leaves its estimates in the cache
     filmed = [each for each in corpus.recordings if each.video and (source.estimator or each.skeleton)]
-    cut = partial(_frames, corpus=corpus, source=source, count=frames)
+    open_clip = clip_opener(corpus, source, TorchEncode(torch.device("cpu")), joints=True)
+
+    def cut(recording: Recording) -> Frames:
+        return _frames(open_clip(recording), corpus, frames)
+
     with library_threads(1):
         before = sizes()["pictures"]
         found = dict(each_clip("Sampling", cut, filmed[:: -(-len(filmed) // SAMPLE) or 1]))
@@ -80,9 +83,8 @@ def _labelled_by(source: JointSource) -> str:
     return f"{'BlazePose' if isinstance(source.estimator, BlazePose) else 'another pose network'} (model-labelled)"
 
 
-def _frames(recording: Recording, corpus: Corpus, source: JointSource, count: int) -> Frames:
+def _frames(clip: Clip, corpus: Corpus, count: int) -> Frames:
     """The main person's joints in evenly spaced frames that have them, and those frames as files in the cache."""
-    clip = Clip(recording, source, TorchEncode(torch.device("cpu")), cached_skeleton(recording, corpus, source))
     skeleton = clip.skeleton
     assert skeleton is not None and skeleton.frames is not None
     shown = (skeleton.frames >= 0) & (skeleton.frames < len(clip.video))
@@ -91,7 +93,7 @@ def _frames(recording: Recording, corpus: Corpus, source: JointSource, count: in
         return [], np.empty(0)
     rows = rows[spread_times(len(rows), min(count, len(rows))).astype(int)]
     rows = rows[np.unique(skeleton.frames[rows], return_index=True)[1]]
-    indices, video = skeleton.frames[rows].tolist(), corpus.facts[recording.id].video
+    indices, video = skeleton.frames[rows].tolist(), corpus.facts[clip.recording.id].video
     paths = {index: entry("pictures", [video, index], ".jpg") for index in indices}
     _save_missing(clip, paths)
     scale = np.array(shrink(clip.video.size, MAX_SIDE)) / (skeleton.image_size or clip.video.size)
