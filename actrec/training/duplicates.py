@@ -11,7 +11,7 @@ from actrec.features.survey import Facts
 
 # Cosine distances between centred colour histograms, tried in turn. Clips of one source video mostly lie within
 # the first; beyond it the links chain across sources.
-DISTANCES = (0.35, 0.25, 0.15, 0.1, 0.05, 0.02)
+DISTANCES = (0.45, 0.35, 0.25, 0.15, 0.1, 0.05, 0.02)
 
 
 def exact_copies(facts: dict[str, Facts]) -> list[list[str]]:
