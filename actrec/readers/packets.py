@@ -182,7 +182,7 @@ def promised_end(container: InputContainer, stream: av.VideoStream, packets: int
 
 def picture_start(container: InputContainer, first: av.VideoFrame) -> float:
     """Give the time of the first frame on a player's clock, which starts with the earliest stream."""
-    if first.pts is None or container.start_time is None or container.format.name == "avi":  # its streams start as one
+    if first.time is None or container.start_time is None or container.format.name == "avi":  # its streams start as one
         return 0.0
     return max(round(first.time - _origin(container), 5), 0.0)  # the origin is rounded to a microsecond
 

@@ -1,8 +1,8 @@
 """One picture as upright RGB, at the size that a player shows or smaller."""
 
 import threading
-from fractions import Fraction
 from pathlib import Path
+from typing import SupportsFloat
 
 import av
 import cv2
@@ -33,7 +33,7 @@ _scaler = _Scaler()
 class Canvas:
     """The one size at which a stream's frames are shown: that of the first."""
 
-    def __init__(self, first: av.VideoFrame, pixel_aspect: Fraction | None) -> None:
+    def __init__(self, first: av.VideoFrame, pixel_aspect: SupportsFloat | None) -> None:
         self.size = upright_size(first, pixel_aspect)
         self._aspects = {(first.width, first.height): pixel_aspect}
 
@@ -47,7 +47,10 @@ class Canvas:
 
 
 def to_rgb(
-    frame: av.VideoFrame, max_side: int | None = None, size: Size | None = None, pixel_aspect: Fraction | None = None
+    frame: av.VideoFrame,
+    max_side: int | None = None,
+    size: Size | None = None,
+    pixel_aspect: SupportsFloat | None = None,
 ) -> np.ndarray:
     """Give (H, W, 3) uint8, upright, with no side longer than `max_side`. Given a `size`, it is fitted into that."""
     transposed, down, right = orientation(frame)
@@ -62,9 +65,9 @@ def to_rgb(
     return _padded(np.ascontiguousarray((pixels.swapaxes(0, 1) if transposed else pixels)[::down, ::right]), size)
 
 
-def upright_size(frame: av.VideoFrame, pixel_aspect: Fraction | None = None) -> Size:
+def upright_size(frame: av.VideoFrame, pixel_aspect: SupportsFloat | None = None) -> Size:
     """Give the size on screen. `pixel_aspect` is the stream's `sample_aspect_ratio`."""
-    width = max(1, round(frame.width * (pixel_aspect or 1)))
+    width = max(1, round(frame.width * float(pixel_aspect or 1)))
     return (frame.height, width) if orientation(frame)[0] else (width, frame.height)
 
 
@@ -74,7 +77,7 @@ def orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
     matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
         return False, 1, 1
-    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()  # (x, y) goes to (ax + cy, bx + dy)
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # (x, y) goes to (ax + cy, bx + dy)
     transposed = abs(b) > abs(a)
     down, right = (b, c) if transposed else (d, a)
     return transposed, -1 if down < 0 else 1, -1 if right < 0 else 1

@@ -228,7 +228,7 @@ class _Decoder:
             self._origin = self._origin or time.monotonic()
             return time.monotonic() - self._origin
         unordered = self.container.format.name == "avi" and self.stream.codec_context.has_b_frames
-        if picture.pts is None or unordered:
+        if picture.time is None or unordered:
             return expected
         if self._origin is None or picture.time - self._origin <= self.seconds:
             self._origin = picture.time - expected
