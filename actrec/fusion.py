@@ -8,8 +8,8 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 
 from actrec.metrics import cross_entropy
-from actrec.nets.balance import class_weights
-from actrec.nets.blend import Blend
+from actrec.layers.balance import class_weights
+from actrec.layers.blend import Blend
 from actrec.records import Labels
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from actrec.storage import atomic
+from actrec.storage.files import atomic
 
 
 @dataclass(frozen=True)

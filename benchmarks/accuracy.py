@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from actrec.storage import read_json
+from actrec.storage.files import read_json
 from benchmarks.cost import ACTREC, cost
 
 

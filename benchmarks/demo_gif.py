@@ -11,8 +11,8 @@ from PIL import Image
 
 from actrec import cli, read_frames
 from benchmarks.footage import write_video
-from data_modules.figures import ACTIONS, LAYOUT
-from data_modules.scenes import FPS, WIDTH, Actor, film
+from data_modules.demo.figures import ACTIONS, LAYOUT
+from data_modules.demo.scenes import FPS, WIDTH, Actor, film
 
 GIF = Path(__file__).parents[1] / "docs" / "demo.gif"
 SCRIPTS = {100: ("wave", "squat", "lift ball"), 101: ("march", "star jump", "raise arms")}  # by the actor's seed

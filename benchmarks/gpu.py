@@ -21,7 +21,7 @@ import torch
 import yaml
 
 from actrec.runs import Run
-from actrec.storage import read_json
+from actrec.storage.files import read_json
 from benchmarks.cost import ACTREC
 
 _PRECISIONS = ("bf16-mixed", "16-mixed")

@@ -19,13 +19,13 @@ import torch
 from PIL import Image
 
 from actrec.features.base import FootageExtractor
-from actrec.features.extract import JointSource
+from actrec.features.clip import JointSource
 from actrec.features.joints import Joints
 from actrec.layouts import COCO17
 from actrec.readers.video import Video
-from actrec.training.corpus import gather
+from actrec.training.catalog import read_catalog
 from actrec.training.extraction import extract_all
-from actrec.training.ranks import Ranks
+from actrec.experiment.launch import Ranks
 from data_modules import Folder
 
 FPS, ROW_SECONDS = 30, 2
@@ -75,10 +75,10 @@ def write_manifest(folder: Path, kind: str, rows: int) -> Path:
 
 
 def read_rows(manifest: Path) -> None:
-    corpus = gather(Folder(manifest=manifest, layout="coco17"))
-    extractor = MeanColour() if corpus.offered()["video"] else Joints()
-    extract_all(corpus, [extractor], JointSource(COCO17, ("2D joints",)), Ranks(torch.device("cpu")))
-    corpus.require_readable(skip=False)
+    catalog = read_catalog(Folder(manifest=manifest, layout="coco17"))
+    extractor = MeanColour() if catalog.offered()["video"] else Joints()
+    extract_all(catalog, [extractor], JointSource(COCO17, ("2D joints",)), Ranks(torch.device("cpu")))
+    catalog.require_readable(skip=False)
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from actrec.features.extract import MAX_SIDE, spread_times
+from actrec.features.clip import MAX_SIDE, spread_times
 from actrec.pose.blazepose import BlazePose
 from actrec.readers.video import Video, read_frames
 from benchmarks.footage import write_video

@@ -24,11 +24,11 @@ import numpy as np
 import torch
 
 from actrec import Recognizer, Timeline, read_frames
-from actrec.inference.segments import Segment, Segmenter
-from actrec.inference.watch import Watch
-from actrec.readers.stream import Source
+from actrec.inference.timeline.segments import Segment, Segmenter
+from actrec.inference.timeline.watch import Watch
+from actrec.readers.video.stream import VideoSource
 from actrec.readers.video import Video
-from actrec.storage import read_json
+from actrec.storage.files import read_json
 from benchmarks.cost import ACTREC
 from benchmarks.footage import Truth, join, loop, serving, side_by_side, transport_chunks, write_video
 
@@ -191,7 +191,7 @@ def lag(bench: Bench) -> None:
     chunks, recognizer, lags, used = transport_chunks(bench.in_720p(30), 30), Recognizer.load(bench.run), {}, 0
     with serving(chunks, 30, orderly=True) as (url, sent):
         timeline = Timeline(recognizer)
-        for moment in Watch(recognizer, Source.parse(url)).moments(timeline):
+        for moment in Watch(recognizer, VideoSource.parse(url)).moments(timeline):
             timeline.take(moment)
             used += 1
             for reading in timeline.current.values():

@@ -20,7 +20,7 @@ from actrec import Recognizer, Timeline, read_frames
 from actrec.errors import BadFile
 from actrec.pose.anatomy import anatomy
 from actrec.readers.skeleton import read_skeleton
-from actrec.storage import read_json
+from actrec.storage.files import read_json
 from benchmarks.cost import ACTREC
 from benchmarks.footage import write_video
 from data_modules import NWUCLA, MSRDaily

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from actrec.features.pose_targets import make_targets
+from actrec.pose.trainable.targets import make_targets
 from actrec.layouts import HUMAN17
 from data_modules.pictures import PictureSet
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from actrec.layouts import KINECT20
-from actrec.readers.nw_ucla import FILE_LIST, RGB_FRAME
+from actrec.readers.skeleton.nw_ucla import FILE_LIST, RGB_FRAME
 from actrec.records import Listing, Recording
 from data_modules.files import entries
 from data_modules.folds import hold_out, leave_one_group_out

@@ -5,7 +5,7 @@ from typing import Literal
 
 from actrec.errors import BadFile
 from actrec.layouts import PENN13
-from actrec.readers.penn_action import read_fields
+from actrec.readers.skeleton.penn_action import read_fields
 from actrec.readers.skeleton import read_skeleton
 from actrec.records import Listing, Recording
 from data_modules.folds import hold_out

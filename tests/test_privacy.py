@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from actrec.features.backbone import MOBILENET, weights_file
+from actrec.features.backbones import MOBILENET, weights_file
 from actrec.pose.blazepose import BlazePose
 from tests.running import TWO_GROUPS, actrec_process
 from tests.wandb_files import new_user, read_runs

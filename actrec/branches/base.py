@@ -14,11 +14,11 @@ from actrec.errors import ActrecError
 from actrec.features.base import Extractor
 from actrec.layouts import Layout
 from actrec.metrics import cross_entropy, make_metric, metric_name, update_metric
-from actrec.nets.balance import class_weights, score_gains
-from actrec.nets.classifier import Classifier
-from actrec.nets.rows import Rows
-from actrec.nets.statistics import Ridge
-from actrec.nets.svm import LinearSVM
+from actrec.layers.balance import class_weights, score_gains
+from actrec.layers.classifier import Classifier
+from actrec.layers.matrix import FeatureMatrix
+from actrec.layers.skeleton.statistics import Ridge
+from actrec.layers.svm import LinearSVM
 from actrec.records import Labels
 
 _COUNTS = {"blocks", "frames", "gap", "grid", "hidden", "layers", "size", "width", "window"}
@@ -119,12 +119,12 @@ class Branch(LightningModule):
     def fit_head(self, batches: Iterable[Batch]) -> None:
         """Fit buffers to the training clips, in evaluation mode, after the gradient steps.
 
-        The batches can be gone through several times. Collect features in `Rows`, as all may not fit in memory.
+        The batches can be gone through several times. Collect features in `FeatureMatrix`, as all may not fit in memory.
         """
 
-    def pool_clips(self, batches: Iterable[Batch], pool: Callable[[Tensor], Tensor]) -> tuple[Rows, Tensor, Tensor]:
+    def pool_clips(self, batches: Iterable[Batch], pool: Callable[[Tensor], Tensor]) -> tuple[FeatureMatrix, Tensor, Tensor]:
         """Each clip's mean of `pool` over its test views, its targets and its group."""
-        rows, targets, groups = Rows(), [], []
+        rows, targets, groups = FeatureMatrix(), [], []
         for batch in batches:
             inputs, mask = self.classifier.sample(batch["features"], batch["lengths"])
             pooled = [pool(views[real.any(-1)]).mean(0) for views, real in zip(inputs, mask, strict=True)]

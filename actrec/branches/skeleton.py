@@ -11,10 +11,10 @@ from actrec.branches.base import Batch, Branch, Mapped, Task
 from actrec.errors import ActrecError
 from actrec.features.base import Extractor
 from actrec.features.joints import Joints
-from actrec.nets.classifier import Classifier
-from actrec.nets.sampling import Segments
-from actrec.nets.skeleton import Clips, SkeletonNet
-from actrec.pose.augment import Augment
+from actrec.layers.classifier import Classifier
+from actrec.layers.sampling import Segments
+from actrec.layers.skeleton.network import Clips, SkeletonNet
+from actrec.layers.skeleton.augment import Augment
 
 
 @dataclass(kw_only=True, eq=False)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from actrec.branches.skeleton import SkeletonBranch
-from actrec.nets.sampling import Segments
+from actrec.layers.sampling import Segments
 
 
 @dataclass(kw_only=True, eq=False)

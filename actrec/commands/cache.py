@@ -5,7 +5,7 @@ from rich.filesize import decimal
 
 from actrec.console import say
 from actrec.features.cache_space import clear, free, sizes
-from actrec.storage import cache_folder
+from actrec.storage.files import cache_folder
 
 
 def main(args: Namespace) -> int:

@@ -4,16 +4,16 @@ from pathlib import Path
 from actrec.console import say
 from actrec.features.cache_space import in_use
 from actrec.reporting.dashboard import Dashboard, trial
-from actrec.reporting.report import Chapter, require_room_for_report, write_report
+from actrec.reporting.page.report import Chapter, require_room_for_report, write_report
 from actrec.reporting.results import print_results, summarise
-from actrec.run_files import REPORT
+from actrec.storage.run_files import REPORT
 from actrec.runs import Run
-from actrec.storage import write_json
-from actrec.training.config import load_experiment
+from actrec.storage.files import write_json
+from actrec.experiment.config import load_experiment
 from actrec.training.engine import quieten_lightning
-from actrec.training.experiment import Prepared, prepare, train
-from actrec.training.output import require_room, reserved
-from actrec.training.ranks import Ranks
+from actrec.experiment.runner import Prepared, prepare, train
+from actrec.experiment.output import require_room, reserved
+from actrec.experiment.launch import Ranks
 
 
 def main(args: Namespace) -> int:

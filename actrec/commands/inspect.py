@@ -2,7 +2,7 @@ import json
 from argparse import Namespace
 
 from actrec.reporting.inspection import inspect_data, print_inspection
-from actrec.training.config import load_experiment
+from actrec.experiment.config import load_experiment
 from actrec.training.engine import quieten_lightning
 
 

@@ -7,21 +7,21 @@ from actrec.console import say
 from actrec.errors import BadFile
 from actrec.export.graphs import write_pose
 from actrec.features.cache_space import in_use
-from actrec.features.pose_targets import SOLID
-from actrec.nets.pose_net import PoseNet, load_pose_net, require_buildable
-from actrec.outputs import Output
+from actrec.pose.trainable.targets import KNOWN_3D
+from actrec.pose.trainable.network import PoseNet, load_pose_net, require_buildable
+from actrec.storage.outputs import Output
 from actrec.pose.trained import CARD, FORMAT, GRAPH, graph_digest
 from actrec.reporting.tables import percent, print_table
-from actrec.run_files import CHECKPOINTS
+from actrec.storage.run_files import CHECKPOINTS
 from actrec.runs import METRICS, WEIGHTS, Run
-from actrec.storage import atomic, write_bytes, write_json
+from actrec.storage.files import atomic, write_bytes, write_json
 from actrec.training.engine import quieten_lightning
-from actrec.training.output import reserved
-from actrec.training.pose_config import Recipe, load_recipe
-from actrec.training.pose_data import Examples
-from actrec.training.pose_fit import TOLERANCES, PoseFit, gather_examples, lacking, score
-from actrec.training.ranks import Ranks
-from actrec.training.recipe import write_config
+from actrec.experiment.output import reserved
+from actrec.experiment.pose_config import Recipe, load_recipe
+from actrec.pose.trainable.pictures import Examples
+from actrec.pose.trainable.data import TOLERANCES, PoseFit, gather_examples, lacking, score
+from actrec.experiment.launch import Ranks
+from actrec.experiment.recipe import write_config
 
 
 class _Folder(Run):
@@ -68,7 +68,7 @@ def main(args: Namespace) -> int:
 
 def _results(recipe: Recipe, examples: dict[str, Examples], net: PoseNet, ranks: Ranks) -> dict[str, Any]:
     shares = sum(source.share for source in recipe.sources.values())
-    flat = lacking(examples, SOLID)
+    flat = lacking(examples, KNOWN_3D)
     sources, notes = {}, []
     for name, each in examples.items():
         scores = score(net, each.held_out, recipe.batch_size, ranks.device)
@@ -112,7 +112,7 @@ def _finish(folder: Path, net: PoseNet, examples: dict[str, Examples]) -> None:
         "format": FORMAT,
         "digest": graph_digest((folder / GRAPH).read_bytes()),
         "net": asdict(net.design),
-        "solid": not lacking(examples, SOLID),
+        "solid": not lacking(examples, KNOWN_3D),
         "learnt": [asdict(clip) for each in examples.values() for clip in each.learnt],
     }
     write_json(folder / CARD, card)

@@ -3,8 +3,8 @@ from pathlib import Path
 
 from actrec.console import say
 from actrec.errors import BadFile
-from actrec.reporting.report import Chapter, require_room_for_report, write_report
-from actrec.run_files import REPORT
+from actrec.reporting.page.report import Chapter, require_room_for_report, write_report
+from actrec.storage.run_files import REPORT
 from actrec.runs import Run
 
 

@@ -16,19 +16,19 @@ from actrec.errors import ActrecError, BadFile
 from actrec.features.threads import library_threads
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.render import Movie, TimelineMovie, caption
-from actrec.inference.segment_files import clock, write_csv, write_vtt
-from actrec.inference.segments import Segment
+from actrec.inference.timeline.segment_files import clock, write_csv, write_vtt
+from actrec.inference.timeline.segments import Segment
 from actrec.inference.timeline import Timeline
-from actrec.inference.watch import Watch
-from actrec.outputs import Output, free_names
-from actrec.readers.stream import Frame, Source
-from actrec.storage import scratch_for
+from actrec.inference.timeline.watch import Watch
+from actrec.storage.outputs import Output, free_names
+from actrec.readers.video.stream import TimedFrame, VideoSource
+from actrec.storage.files import scratch_for
 
 _ROW = "{:<12}  {:<12}  {:>6}  {:>5}  {}"
 
 
 def main(args: Namespace) -> int:
-    source = Source.parse(args.source)
+    source = VideoSource.parse(args.source)
     _check(args, source)
     recognizer = Recognizer.load(args.run, args.fold, args.estimate_joints, not args.no_axes_check)
     watch = Watch(recognizer, source, args.timeout)
@@ -95,7 +95,7 @@ def _paths(args: Namespace) -> list[Path]:
     return [path for path in (args.csv, args.vtt, args.render) if path]
 
 
-def _check(args: Namespace, source: Source) -> None:
+def _check(args: Namespace, source: VideoSource) -> None:
     if not 0 < args.timeout <= 3600:
         raise ActrecError(f"--timeout is {args.timeout}. Give seconds, above 0 and up to 3600.")
     taken = [source.path.resolve()] if source.path else []
@@ -115,7 +115,7 @@ class _Printer:
         self.as_json = as_json
         self.segments: list[Segment] = []
         self.frames = self.damaged = 0
-        self.last: Frame | None = None
+        self.last: TimedFrame | None = None
         self.status = Live("", console=messages, transient=True, redirect_stdout=False, redirect_stderr=False)
 
     def add(self, segments: Sequence[Segment]) -> None:
@@ -128,7 +128,7 @@ class _Printer:
             row = _ROW.format(clock(each.start), clock(each.end), person, f"{each.score:.0%}", each.label)
             print(json.dumps(asdict(each)) if self.as_json else row, flush=True)
 
-    def note(self, frame: Frame, timeline: Timeline) -> None:
+    def note(self, frame: TimedFrame, timeline: Timeline) -> None:
         self.frames, self.damaged, self.last = self.frames + 1, self.damaged + frame.damaged, frame
         if messages.is_terminal:
             now = (caption(reading.labels, person) for person, reading in timeline.current.items())

@@ -10,15 +10,15 @@ from actrec.errors import BadFile
 from actrec.export.graphs import write_backbone, write_branch, write_fusion
 from actrec.export.runtime import FORMAT, MANIFEST
 from actrec.export.sources import write_sources
-from actrec.features.backbone import Backbone
-from actrec.features.estimated import EstimatedJoints
+from actrec.features.backbones import Backbone
+from actrec.branches.pose.features import EstimatedJoints
 from actrec.features.familiarity import save_neighbours
-from actrec.features.shots import VideoExtractor
-from actrec.imports import TRUST
+from actrec.features.frames import FrameExtractor
+from actrec.storage.imports import TRUST
 from actrec.inference.recognizer import Recognizer
 from actrec.pose.estimator import WEIGHTS_FOLDER
-from actrec.specs import to_spec
-from actrec.storage import write_json, writing_in
+from actrec.storage.specs import to_spec
+from actrec.storage.files import write_json, writing_in
 
 _UNFINISHED = ".actrec-unfinished-"
 
@@ -46,7 +46,7 @@ def _require_empty(folder: Path) -> None:
 
 def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
     run, extractors = recognizer.run, recognizer.extractors
-    looks = [look for each in extractors.values() if isinstance(each, VideoExtractor) for look in each.looks]
+    looks = [look for each in extractors.values() if isinstance(each, FrameExtractor) for look in each.looks]
     estimators = {each.estimator for each in extractors.values() if isinstance(each, EstimatedJoints)}
     if recognizer.uses_joints and (recognizer.source.estimator or recognizer.estimate_joints):
         estimators.add(recognizer.estimator)

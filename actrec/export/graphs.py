@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from actrec.errors import ActrecError
-from actrec.features.backbone import Backbone
-from actrec.features.encoder import load_encoder
+from actrec.features.backbones import Backbone
+from actrec.features.backbones.encoder import load_encoder
 from actrec.inference.ensemble import vote
-from actrec.nets.blend import Blend
-from actrec.nets.classifier import Classifier
-from actrec.nets.pose_net import PoseNet
+from actrec.layers.blend import Blend
+from actrec.layers.classifier import Classifier
+from actrec.pose.trainable.network import PoseNet
 from actrec.pose.trained import OUTPUTS
 
 

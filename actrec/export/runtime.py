@@ -9,16 +9,16 @@ import numpy as np
 import onnxruntime
 
 from actrec.errors import BadFile
-from actrec.features.backbone import Backbone
+from actrec.features.backbones import Backbone
 from actrec.features.familiarity import load_neighbours
 from actrec.inference.predictor import Predictor, restored
 from actrec.inference.probabilities import Probabilities
-from actrec.migrations import upgrade_manifest
+from actrec.storage.migrations import upgrade_manifest
 from actrec.onnx_runtime import open_session
 from actrec.pose.axes import Axes
 from actrec.records import Labels
-from actrec.specs import from_spec
-from actrec.storage import read_json
+from actrec.storage.specs import from_spec
+from actrec.storage.files import read_json
 
 FORMAT = 2
 MANIFEST = "manifest.json"

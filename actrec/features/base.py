@@ -6,7 +6,7 @@ import numpy as np
 
 from actrec.layouts import Layout
 from actrec.readers.video import Video
-from actrec.specs import Part
+from actrec.storage.specs import Part
 
 _STILL = 0.003  # of the features' size: what compression changes in a still picture
 

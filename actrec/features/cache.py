@@ -16,7 +16,7 @@ import numpy as np
 
 from actrec.errors import ActrecError
 from actrec.records import Skeleton
-from actrec.storage import NUMPY_HEADERS, atomic, cache_folder, digest, write_bytes
+from actrec.storage.files import NUMPY_HEADERS, atomic, cache_folder, digest, write_bytes
 
 Kind = Literal["features", "poses", "pictures", "skeletons", "facts", "surveys"]
 FORMAT = 2  # raise it when a reader or an extractor gives other numbers for the same input

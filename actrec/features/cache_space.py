@@ -14,7 +14,7 @@ from rich.filesize import decimal
 
 from actrec.errors import ActrecError
 from actrec.features.cache import Kind
-from actrec.storage import SCRATCH, cache_folder, writing_in
+from actrec.storage.files import SCRATCH, cache_folder, writing_in
 
 # $ACTREC_CACHE may name a folder that holds other things too, so only these are ever counted or deleted.
 _KINDS = get_args(Kind)

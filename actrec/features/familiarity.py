@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from actrec.arrays import load_arrays, save_arrays
+from actrec.storage.arrays import load_arrays, save_arrays
 
 # A distance of 1 is this quantile of the held-out training clips', times a margin: the scales were fitted to those.
 _QUANTILE, _MARGIN = 0.95, 1.2

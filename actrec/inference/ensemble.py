@@ -8,10 +8,10 @@ from torch import Tensor
 
 from actrec.errors import ActrecError
 from actrec.inference.probabilities import Probabilities
-from actrec.nets.blend import Blend
-from actrec.nets.store import load_classifier, load_net
+from actrec.layers.blend import Blend
+from actrec.layers.saving import load_classifier, load_net
 from actrec.runs import RECEIPT, Run, main_stage
-from actrec.storage import read_json
+from actrec.storage.files import read_json
 
 
 class FoldModel:

@@ -11,23 +11,23 @@ from scipy.special import logit
 from actrec.console import progress
 from actrec.errors import ActrecError, BadFile
 from actrec.features.cache import load_features
-from actrec.features.extract import JointSource
-from actrec.features.survey import parsed_skeleton
+from actrec.features.clip import JointSource
+from actrec.training.metadata import parsed_skeleton
 from actrec.features.threads import library_threads
-from actrec.imports import find_class
+from actrec.storage.imports import find_class
 from actrec.inference.probabilities import Probabilities
 from actrec.inference.recognizer import Recognizer
 from actrec.runs import Run
 from actrec.scores import Scores
-from actrec.specs import from_spec
-from actrec.storage import read_json
-from actrec.training.config import load_data, pairs
-from actrec.training.corpus import Corpus, each_clip
+from actrec.storage.specs import from_spec
+from actrec.storage.files import read_json
+from actrec.experiment.config import load_data, pairs
+from actrec.training.catalog import Catalog, each_clip
 from actrec.training.data import ActionData
 from actrec.training.extraction import clip_opener, extract_all
 from actrec.training.history import content_of
 from actrec.training.joint_source import note_learnt_poses
-from actrec.training.ranks import Ranks
+from actrec.experiment.launch import Ranks
 
 _FOLDER = "data_modules.Folder"
 _SET_BY_THE_RUN = ("data.joints", "data.estimator", "data.pose_frames", "data.people")
@@ -78,23 +78,23 @@ def _is_own(run: Run, stored: dict[str, object], root: str) -> bool:
         return False
 
 
-def score_clips(recognizer: Recognizer, corpus: Corpus, skip_unreadable: bool) -> dict[str, Scores]:
-    """Each branch's scores and the fusion's. Clips that turn out to be unreadable leave the corpus."""
+def score_clips(recognizer: Recognizer, catalog: Catalog, skip_unreadable: bool) -> dict[str, Scores]:
+    """Each branch's scores and the fusion's. Clips that turn out to be unreadable leave the catalog."""
     extractors, source = recognizer.extractors, recognizer.source
     if recognizer.uses_joints and not source.estimator:
-        _require_like_joints(corpus, source)
-        corpus.set_aside(_other_axes(recognizer, corpus))
-    elif corpus.recordings and not corpus.offered()["video"]:
+        _require_like_joints(catalog, source)
+        catalog.set_aside(_other_axes(recognizer, catalog))
+    elif catalog.recordings and not catalog.offered()["video"]:
         raise ActrecError("The data has only skeleton files, and this run learnt from videos. Give videos.")
-    corpus.require_readable(skip_unreadable)
-    long = _score_long_clips(recognizer, corpus)
-    short = replace(corpus, recordings=[each for each in corpus.recordings if each.id not in long])
+    catalog.require_readable(skip_unreadable)
+    long = _score_long_clips(recognizer, catalog)
+    short = replace(catalog, recordings=[each for each in catalog.recordings if each.id not in long])
     found = extract_all(short, list(extractors.values()), source, Ranks(recognizer.device))
-    corpus.set_aside(short.problems)
-    corpus.require_readable(skip_unreadable)
+    catalog.set_aside(short.problems)
+    catalog.require_readable(skip_unreadable)
 
-    ids, classes = tuple(recording.id for recording in corpus.recordings), recognizer.labels.names
-    note_learnt_poses(source, [], corpus, ids)
+    ids, classes = tuple(recording.id for recording in catalog.recordings), recognizer.labels.names
+    note_learnt_poses(source, [], catalog, ids)
     logits = {stage: np.full((len(ids), len(classes)), np.nan, np.float32) for stage in [*extractors, "fusion"]}
     with progress() as bar:
         for row, clip in enumerate(bar.track(ids, description="Scoring")):
@@ -108,44 +108,44 @@ def score_clips(recognizer: Recognizer, corpus: Corpus, skip_unreadable: bool) -
     return {stage: Scores(ids, classes, values) for stage, values in logits.items()}
 
 
-def _score_long_clips(recognizer: Recognizer, corpus: Corpus) -> dict[str, Probabilities]:
+def _score_long_clips(recognizer: Recognizer, catalog: Catalog) -> dict[str, Probabilities]:
     """By windows, as `predict` does. Their features are not cached."""
-    long = [each for each in corpus.recordings if recognizer.is_long(corpus.facts[each.id].seconds)]
+    long = [each for each in catalog.recordings if recognizer.is_long(catalog.metadata[each.id].seconds)]
     from_files = recognizer.uses_joints and not recognizer.source.estimator
-    open_clip = clip_opener(corpus, recognizer.source, recognizer.encode, from_files)
+    open_clip = clip_opener(catalog, recognizer.source, recognizer.encode, from_files)
     with library_threads(1):
         found = list(each_clip("Long clips", lambda each: recognizer.classify(open_clip(each)), long)) if long else []
-    corpus.set_aside({each.id: result for each, result in found if isinstance(result, BadFile)})
+    catalog.set_aside({each.id: result for each, result in found if isinstance(result, BadFile)})
     return {each.id: result for each, result in found if isinstance(result, Probabilities)}
 
 
-def _other_axes(recognizer: Recognizer, corpus: Corpus) -> dict[str, BadFile]:
+def _other_axes(recognizer: Recognizer, catalog: Catalog) -> dict[str, BadFile]:
     """The run's own dataset is not checked, as it was scored in the axes that it has."""
     own = {digest for clip in read_json(recognizer.run.clips_file)["clips"] for digest in clip["digests"]}
-    new = [each for each in corpus.recordings if not own.issuperset(content_of(each, corpus).digests)]
+    new = [each for each in catalog.recordings if not own.issuperset(content_of(each, catalog).digests)]
     refused = {}
     for path in {each.skeleton for each in new if each.skeleton}:
         try:
-            recognizer.axes.check(parsed_skeleton(path, corpus.listing.layout), path)
+            recognizer.axes.check(parsed_skeleton(path, catalog.listing.layout), path)
         except BadFile as problem:
             refused[path] = problem
-    return {each.id: refused[each.skeleton] for each in corpus.recordings if each.skeleton in refused}
+    return {each.id: refused[each.skeleton] for each in catalog.recordings if each.skeleton in refused}
 
 
-def _require_like_joints(corpus: Corpus, source: JointSource) -> None:
+def _require_like_joints(catalog: Catalog, source: JointSource) -> None:
     """Set aside the skeleton files that are not of the kind that the run learnt from."""
-    with_joints = [recording for recording in corpus.recordings if recording.skeleton]
-    if corpus.recordings and not with_joints:
+    with_joints = [recording for recording in catalog.recordings if recording.skeleton]
+    if catalog.recordings and not with_joints:
         raise ActrecError(
             "This run learnt from skeleton files, and the data has none. "
             "Put one beside each video under the same name, or train with --data.joints=estimated."
         )
-    if lacking := len(corpus.recordings) - len(with_joints):
-        corpus.notes.append(f"{lacking} clips have no skeleton file, so the branches that need joints abstain.")
+    if lacking := len(catalog.recordings) - len(with_joints):
+        catalog.notes.append(f"{lacking} clips have no skeleton file, so the branches that need joints abstain.")
     for recording in with_joints:
-        facts = corpus.facts[recording.id]
+        metadata = catalog.metadata[recording.id]
         kinds = [
-            (tuple(facts.layout or ()), set(facts.offers) - {"video", "joints"}),
+            (tuple(metadata.layout or ()), set(metadata.offers) - {"video", "joints"}),
             (source.layout, set(source.spaces)),
         ]
         if kinds[0] != kinds[1]:
@@ -153,6 +153,6 @@ def _require_like_joints(corpus: Corpus, source: JointSource) -> None:
                 f"{len(layout)} joints in {' and '.join(sorted(s[:2] for s in spaces))}" for layout, spaces in kinds
             )
             cause = f"its {has} differ from the {learnt} that the run learnt from"
-            corpus.set_aside(
+            catalog.set_aside(
                 {recording.id: BadFile(str(recording.skeleton), cause, "Save it as the training files were")}
             )

@@ -7,19 +7,19 @@ import numpy as np
 import torch
 
 from actrec.drawing import draw_attention, draw_box, draw_label, draw_skeleton
-from actrec.features.cubes import Cubes
-from actrec.features.extract import MAX_SIDE, Clip, spread_times
-from actrec.features.parts import PARTS
+from actrec.branches.attention.features import Cubes
+from actrec.features.clip import MAX_SIDE, ClipReader, spread_times
+from actrec.branches.pcnn.features import PARTS
 from actrec.features.regions import Person, Region, find_box, surroundings
-from actrec.features.shots import find_person
+from actrec.features.frames import find_person
 from actrec.inference.recognizer import Recognizer
-from actrec.nets.attention import AttentionLSTM
-from actrec.nets.pcnn import GatedParts, PartSVM
-from actrec.readers.pixels import resize
+from actrec.branches.attention.network import AttentionLSTM
+from actrec.branches.pcnn.network import GatedParts, PartSVM
+from actrec.readers.video.pixels import resize
 from actrec.records import Recording, Skeleton
 from actrec.skeletons import split_people
 
-Attention = dict[Region, np.ndarray]  # (rows, columns) weights over each region
+AttentionMaps = dict[Region, np.ndarray]  # (rows, columns) weights over each region
 
 _PLAIN_GREY = 60
 _LEAST_SIDE = 480  # smaller frames are enlarged, so that lines and letters stay sharp
@@ -30,7 +30,7 @@ class Overlay:
     """One person's marks, or the whole scene's."""
 
     skeleton: Skeleton | None = None  # one frame, with `image_size`; the regions are those of its first person
-    attention: Attention = field(default_factory=dict)
+    attention: AttentionMaps = field(default_factory=dict)
     regions: tuple[Region, ...] = ()
     label: str = ""
     personal: bool = False  # the label goes over the person's head
@@ -90,7 +90,7 @@ def gated_branches(recognizer: Recognizer) -> set[str]:
 
 
 @torch.inference_mode()
-def attention_maps(recognizer: Recognizer, features: Mapping[str, np.ndarray]) -> list[Attention]:
+def attention_maps(recognizer: Recognizer, features: Mapping[str, np.ndarray]) -> list[AttentionMaps]:
     """For each frame of the attention branch's features, its mean weights over the LSTM's windows and the folds."""
     name, cubes = attention_branch(recognizer)
     if cubes is None or not len(features[name]):
@@ -138,7 +138,7 @@ def _flat(skeleton: Skeleton) -> np.ndarray:
 class ClipView:
     """The overlay of each frame of a clip. Marks come from the nearest frame that the model read."""
 
-    def __init__(self, recognizer: Recognizer, clip: Clip, plain: PlainView | None) -> None:
+    def __init__(self, recognizer: Recognizer, clip: ClipReader, plain: PlainView | None) -> None:
         parts = {name: clip.extract([recognizer.extractors[name]])[0] for name in gated_branches(recognizer)}
         self.regions = () if plain else chosen_regions(recognizer, parts)
         name, cubes = attention_branch(recognizer)
@@ -166,13 +166,13 @@ class ClipView:
         return Overlay(skeleton, self.attention[shot] if self.attention else {}, self.regions)
 
 
-def plain_view(clip: Clip) -> PlainView | None:
+def plain_view(clip: ClipReader) -> PlainView | None:
     return None if clip.recording.video or not clip.skeleton else PlainView(clip.skeleton)
 
 
 def frame_strip(recognizer: Recognizer, recording: Recording, count: int) -> list[np.ndarray]:
     """`count` RGB frames, evenly in time, with attention, skeleton and P-CNN's chosen regions drawn on."""
-    clip = Clip(recording, recognizer.source, recognizer.encode)
+    clip = ClipReader(recording, recognizer.source, recognizer.encode)
     view = ClipView(recognizer, clip, plain := plain_view(clip))
     indices = np.array([view.at(seconds) for seconds in spread_times(view.duration, count)])
     if view.skeleton and view.skeleton.frames is not None:  # show frames whose joints are known

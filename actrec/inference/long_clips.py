@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from actrec.features.extract import MAX_SIDE, Clip, spread_times
+from actrec.features.clip import MAX_SIDE, ClipReader, spread_times
 from actrec.inference.probabilities import Probabilities, actions
 from actrec.pose.estimator import Estimator
 from actrec.readers.video import Video
@@ -17,7 +17,7 @@ _NEARLY = 0.8  # of the best window's merit: the windows that are averaged
 _FRAMES_AT_ONCE = 64
 
 
-def windows(clip: Clip, seconds: float) -> list[tuple[float, float]]:
+def windows(clip: ClipReader, seconds: float) -> list[tuple[float, float]]:
     """Starts and ends that cover the clip, and overlap by half or more. A pause with no frame has none."""
     spare = clip.duration - seconds
     starts = np.linspace(0, spare, math.ceil(2 * spare / seconds) + 1)

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from actrec.errors import ActrecError
-from actrec.features.extract import MAX_SIDE, Clip
+from actrec.features.clip import MAX_SIDE, ClipReader
 from actrec.inference.recognizer import Recognizer
 from actrec.pose.retarget import retarget
 from actrec.pose.tracking import check_people
 from actrec.readers.skeleton import SKELETON_SUFFIXES, skeleton_beside
-from actrec.readers.stream import Frame, Source
+from actrec.readers.video.stream import TimedFrame, VideoSource
 from actrec.records import Recording, Skeleton
 from actrec.skeletons import split_people
 
 People = dict[int, Skeleton]  # one frame of one person each, by track id, the main one first
-FindPeople = Callable[[Frame], People]
+FindPeople = Callable[[TimedFrame], People]
 
 _LEAST_SHARE = 0.25  # of a clip, or of a window of a long one, that must show a person for them to be labelled
 
@@ -48,7 +48,7 @@ class Estimated:
             )
         self.recognizer, self.tracker = recognizer, replace(recognizer.estimator, people=people).tracker()
 
-    def __call__(self, frame: Frame) -> People:
+    def __call__(self, frame: TimedFrame) -> People:
         assert frame.rgb is not None
         size = frame.rgb.shape[1], frame.rgb.shape[0]
         found = self.tracker.step(frame.rgb)
@@ -58,7 +58,7 @@ class Estimated:
 class Recorded:
     """Looks people up in a clip's skeleton file."""
 
-    def __init__(self, clip: Clip) -> None:
+    def __init__(self, clip: ClipReader) -> None:
         assert clip.skeleton is not None
         self.skeleton = clip.skeleton
         self.times = np.arange(self.skeleton.confidence.shape[1]) / self.skeleton.fps
@@ -67,31 +67,31 @@ class Recorded:
             self.skeleton = replace(self.skeleton, image_size=self.skeleton.image_size or clip.video.size)
         self._changes = (self.times[1:] + self.times[:-1]) / 2
 
-    def __call__(self, frame: Frame) -> People:
+    def __call__(self, frame: TimedFrame) -> People:
         people = split_people(self.skeleton.take(self._changes.searchsorted([frame.seconds])))
         return {row: each for row, each in enumerate(people) if each.confidence.any()}
 
 
-def clip_frames(clip: Clip) -> Iterator[Frame]:
+def clip_frames(clip: ClipReader) -> Iterator[TimedFrame]:
     """The video's frames, or one with no picture for each row of a skeleton file."""
     if clip.recording.video:
-        return Source(clip.recording.id, clip.recording.video).frames(MAX_SIDE)
+        return VideoSource(clip.recording.id, clip.recording.video).frames(MAX_SIDE)
     recorded = Recorded(clip)
-    return (Frame(seconds, recorded.skeleton.fps, None) for seconds in recorded.times.tolist())
+    return (TimedFrame(seconds, recorded.skeleton.fps, None) for seconds in recorded.times.tolist())
 
 
-def clip_of_each_person(recognizer: Recognizer, path: Path, people: int) -> tuple[Clip, list[Clip]]:
+def clip_of_each_person(recognizer: Recognizer, path: Path, people: int) -> tuple[ClipReader, list[ClipReader]]:
     """The clip, and then the same once for each person in it, with that person's joints alone."""
     check_people(people)
     if path.exists() and estimates_joints(recognizer, path):
         skeleton = _as_trained(recognizer, recognizer.estimate(path, replace(recognizer.estimator, people=people)))
-        clip = Clip(Recording(str(path), video=path), recognizer.source, recognizer.encode, skeleton)
+        clip = ClipReader(Recording(str(path), video=path), recognizer.source, recognizer.encode, skeleton)
     else:
         clip = recognizer.open(path)
     assert clip.whole_skeleton is not None
     least = _LEAST_SHARE * (recognizer.clip_seconds / clip.duration if recognizer.is_long(clip.duration) else 1)
     present = [each for each in split_people(clip.whole_skeleton) if each.confidence.any(-1).mean() >= least]
     return clip, [
-        Clip(clip.recording, clip.source, clip.encode, each, [other for other in present if other is not each])
+        ClipReader(clip.recording, clip.source, clip.encode, each, [other for other in present if other is not each])
         for each in present[:people]
     ]

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from actrec.errors import BadFile
-from actrec.features.backbone import Encode
+from actrec.features.backbones import Encode
 from actrec.features.base import Extractor
-from actrec.features.extract import Clip, JointSource
+from actrec.features.clip import ClipReader, JointSource
 from actrec.features.familiarity import Neighbours
 from actrec.inference.long_clips import combine, track_people, windows
 from actrec.inference.probabilities import Probabilities
@@ -68,7 +68,7 @@ class Predictor:
     def is_long(self, seconds: float) -> bool:
         return self.long_seconds is not None and seconds > self.long_seconds
 
-    def classify(self, clip: Clip) -> Probabilities:
+    def classify(self, clip: ClipReader) -> Probabilities:
         if not self.is_long(clip.duration):
             return self.score(self.features(clip))
         parts = (clip.part(start, end) for start, end in windows(clip, self.clip_seconds))
@@ -81,7 +81,7 @@ class Predictor:
         distances = [fold[n[0]].distance(profile(n[0])) for fold, n in zip(self.neighbours, usable, strict=True) if n]
         return replace(self.ensemble(features), distance=float(np.mean(distances)) if distances else None)
 
-    def features(self, clip: Clip) -> dict[str, np.ndarray]:
+    def features(self, clip: ClipReader) -> dict[str, np.ndarray]:
         return dict(zip(self.extractors, clip.extract(list(self.extractors.values())), strict=True))
 
     def name(self, path: str, probabilities: Probabilities) -> Prediction:
@@ -93,7 +93,7 @@ class Predictor:
             path, next(iter(scores), None), labels, scores, votes, probabilities.unfamiliar, probabilities.distance
         )
 
-    def open(self, path: Path) -> Clip:
+    def open(self, path: Path) -> ClipReader:
         """The clip, with joints from the kind of source that the run learnt from."""
         if not path.exists():
             raise BadFile(path, "there is no such file or folder", "Check the path")
@@ -101,12 +101,12 @@ class Predictor:
         if path.is_file() and path.suffix.lower() in SKELETON_SUFFIXES:
             if not from_files:
                 raise BadFile(path, "it is a skeleton file, and this run learnt from videos", "Give a video")
-            return Clip(Recording(str(path), skeleton=path), self.source, self.encode, self._read(path))
+            return ClipReader(Recording(str(path), skeleton=path), self.source, self.encode, self._read(path))
         recording = Recording(str(path), video=path)
         if not from_files:
-            return Clip(recording, self.source, self.encode)
+            return ClipReader(recording, self.source, self.encode)
         if beside := skeleton_beside(path):
-            return Clip(recording, self.source, self.encode, self._read(beside))
+            return ClipReader(recording, self.source, self.encode, self._read(beside))
         if not self.estimate_joints:
             raise BadFile(
                 path,
@@ -114,11 +114,11 @@ class Predictor:
                 "Add one, train with --data.joints=estimated, or pass --estimate-joints at some cost in accuracy",
             )
         estimated = retarget(self.estimate(path, self.estimator), self.source.layout)
-        return Clip(recording, self.source, self.encode, self.as_trained(estimated))
+        return ClipReader(recording, self.source, self.encode, self.as_trained(estimated))
 
     def estimate(self, path: Path, estimator: Estimator) -> Skeleton:
         """A whole video's joints, in as many frames as its windows need."""
-        clip = Clip(Recording(str(path), video=path), JointSource(estimator.layout, estimator=estimator), self.encode)
+        clip = ClipReader(Recording(str(path), video=path), JointSource(estimator.layout, estimator=estimator), self.encode)
         if self.is_long(clip.duration):
             return track_people(clip.video, estimator, self.clip_seconds)
         assert clip.skeleton is not None

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import torch
 
-from actrec.features.encoder import TorchEncode
+from actrec.features.backbones.encoder import TorchEncode
 from actrec.features.familiarity import load_neighbours
 from actrec.inference.ensemble import Ensemble
 from actrec.inference.predictor import Predictor, restored
 from actrec.pose.axes import Axes
 from actrec.runs import Run
-from actrec.specs import from_spec
+from actrec.storage.specs import from_spec
 
 
 class Recognizer(Predictor):

@@ -10,16 +10,16 @@ from typing import Self
 import av
 import numpy as np
 
-from actrec.features.extract import Clip
+from actrec.features.clip import ClipReader
 from actrec.inference.explain import ClipView, Overlay, PlainView, paint, plain_view
 from actrec.inference.people import clip_frames
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.timeline import Timeline
-from actrec.inference.windows import Tick
-from actrec.outputs import Output
-from actrec.readers.stream import Frame
+from actrec.inference.timeline.windows import Tick
+from actrec.storage.outputs import Output
+from actrec.readers.video.stream import TimedFrame
 from actrec.skeletons import assemble
-from actrec.storage import atomic
+from actrec.storage.files import atomic
 
 _TICK = Fraction(1, 90_000)
 _BT601 = 6  # the colours that FFmpeg converts to; a browser would guess others for a large picture
@@ -61,7 +61,7 @@ def caption(labels: dict[str, float], person: int | None) -> str:
 
 
 def render_clip(
-    recognizer: Recognizer, clip: Clip, subjects: Sequence[tuple[int | None, Clip, dict[str, float]]], path: Path
+    recognizer: Recognizer, clip: ClipReader, subjects: Sequence[tuple[int | None, ClipReader, dict[str, float]]], path: Path
 ) -> None:
     """Draw each subject on the clip. A subject is a person's number or None, their own clip, and their labels."""
     plain = plain_view(clip)
@@ -75,7 +75,7 @@ def render_clip(
             movie.write(paint(_picture(frame, plain), overlays), frame.seconds, frame.fps)
 
 
-def _picture(frame: Frame, plain: PlainView | None) -> np.ndarray:
+def _picture(frame: TimedFrame, plain: PlainView | None) -> np.ndarray:
     return plain.frame() if plain else np.asarray(frame.rgb)
 
 
@@ -88,7 +88,7 @@ class TimelineMovie:
         self._ticks: deque[dict[int | None, Tick]] = deque()  # of the waiting frames, one each
         self._newest: dict[int | None, Tick] = {}
 
-    def add(self, frame: Frame) -> None:
+    def add(self, frame: TimedFrame) -> None:
         """Call it once the timeline has taken the frame."""
         if (ticks := self.timeline.ticks) is not self._newest:
             self._newest, start = ticks, min((tick.start for tick in ticks.values()), default=frame.seconds)

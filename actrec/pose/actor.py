@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from actrec.pose.estimator import Pose
+from actrec.pose.estimator import Detection
 from actrec.pose.motion import Motion
 
 _SWAY = 0.05  # of a person's square. Less than this is swaying, or the network's jitter
@@ -41,7 +41,7 @@ class Activity:
         self.rest = motion.with_camera(self.rest)
         self.recent *= _MEMORY
 
-    def add(self, pose: Pose, motion: Motion) -> None:
+    def add(self, pose: Detection, motion: Motion) -> None:
         """Count the joint that went farthest, among those where the picture changed too.
 
         Each is measured from the nearest joint at rest, so a network that swaps left and right adds nothing.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from actrec.arrays import load_arrays, save_arrays
+from actrec.storage.arrays import load_arrays, save_arrays
 from actrec.errors import BadFile
 from actrec.pose.anatomy import anatomy
 from actrec.records import Skeleton

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from actrec.layouts import Layout
-from actrec.pose.estimator import PEAKS, Pose
+from actrec.pose.estimator import PEAKS, Detection
 from actrec.pose.tracking import Track, Tracker, follow
 from actrec.records import Skeleton
 
@@ -32,7 +32,7 @@ def track_clip(tracker: Tracker, frames: Sequence[np.ndarray], layout: Layout, i
 
 
 def _follow_backwards(
-    tracker: Tracker, frames: Sequence[np.ndarray], poses: list[dict[int, Pose]], tracks: dict[int, Track]
+    tracker: Tracker, frames: Sequence[np.ndarray], poses: list[dict[int, Detection]], tracks: dict[int, Track]
 ) -> None:
     """Fill in the frames before each detection: following succeeds in many where detecting fails."""
     for index in reversed(range(len(frames) - 1)):
@@ -46,13 +46,13 @@ def _follow_backwards(
 
 
 def _assign_rows(
-    poses: list[dict[int, Pose]], tracks: dict[int, Track], beside: dict[int, set[int]], people: int
-) -> dict[tuple[int, int], Pose]:
+    poses: list[dict[int, Detection]], tracks: dict[int, Track], beside: dict[int, set[int]], people: int
+) -> dict[tuple[int, int], Detection]:
     """Key each frame's poses by (person, frame). Of those who act, the one who is largest for longest comes first.
 
     A track keeps one row. Tracks may share it, but a bystander never fills the gaps of the person who acts.
     """
-    seen: dict[int, dict[int, Pose]] = defaultdict(dict)
+    seen: dict[int, dict[int, Detection]] = defaultdict(dict)
     for frame, found in enumerate(poses):
         for i, pose in found.items():
             seen[i][frame] = pose
@@ -64,7 +64,7 @@ def _assign_rows(
     def rank(i: int) -> tuple[bool, float]:
         return any(stood_by(i, j) for j in seen), -sum(pose.square.side for pose in seen[i].values())
 
-    rows: dict[tuple[int, int], Pose] = {}
+    rows: dict[tuple[int, int], Detection] = {}
     holders: dict[int, list[int]] = {person: [] for person in range(people)}
     for i in sorted(seen, key=rank):
         if free := [person for person, held in holders.items() if not any(stood_by(i, j) for j in held)]:

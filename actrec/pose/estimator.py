@@ -12,7 +12,7 @@ from actrec.errors import ActrecError
 from actrec.layouts import Layout
 from actrec.pose.squares import Square
 from actrec.records import Skeleton
-from actrec.specs import Part
+from actrec.storage.specs import Part
 
 WEIGHTS_FOLDER = "pose"  # in a run or an export
 PEAKS = 8  # of each joint's probability map, that a skeleton keeps
@@ -20,7 +20,7 @@ MAIN_JOINTS = "nose", "head", "shoulder", "elbow", "wrist", "hip", "knee", "ankl
 
 
 @dataclass(frozen=True)
-class Pose:
+class Detection:
     """One person in one frame."""
 
     skeleton: Skeleton
@@ -39,15 +39,15 @@ class Pose:
         named = seen & [name.endswith(parts) for name in self.skeleton.layout]
         return self.skeleton.image[0, 0, named if named.any() else seen]
 
-    def distance(self, other: "Pose") -> float:
+    def distance(self, other: "Detection") -> float:
         return float(np.linalg.norm(self.points.mean(axis=0) - other.points.mean(axis=0)))
 
-    def holds(self, other: "Pose") -> bool:
+    def holds(self, other: "Detection") -> bool:
         """Does the middle of the other lie within the bounds of these joints?"""
         middle = other.points.mean(axis=0)
         return bool(((self.points.min(axis=0) <= middle) & (middle <= self.points.max(axis=0))).all())
 
-    def coincides(self, other: "Pose") -> bool:
+    def coincides(self, other: "Detection") -> bool:
         """Do the trunks lie on each other? Either may have left and right swapped, so pairs are averaged."""
         gaps = [self.joints((part,)).mean(axis=0) - other.joints((part,)).mean(axis=0) for part in ("shoulder", "hip")]
         return bool(np.linalg.norm(gaps, axis=1).min() < 0.08 * max(self.square.side, other.square.side))
@@ -59,7 +59,7 @@ class Network(Protocol):
     def detect(self, rgb: np.ndarray, view: Square) -> list[Square]:
         """Give a square for each candidate person in `view`, the likeliest first."""
 
-    def follow(self, rgb: np.ndarray, square: Square) -> Pose | None:
+    def follow(self, rgb: np.ndarray, square: Square) -> Detection | None:
         """Give the pose of the person in or near `square`, if there is one."""
 
 

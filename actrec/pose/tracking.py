@@ -9,7 +9,7 @@ import numpy as np
 
 from actrec.errors import ActrecError
 from actrec.pose.actor import Activity
-from actrec.pose.estimator import Network, Pose
+from actrec.pose.estimator import Network, Detection
 from actrec.pose.motion import Motion
 from actrec.pose.search import Search
 from actrec.pose.squares import Square
@@ -33,7 +33,7 @@ _TURN = 3 * math.pi / 4  # between tries at a body that may lie any way round; e
 
 @dataclass
 class Track:
-    pose: Pose
+    pose: Detection
     step: int  # when it was last seen
     picture: np.ndarray  # the thumbnail in which the network gave `pose`
     activity: Activity
@@ -62,7 +62,7 @@ class Tracker:
         poses = self.poses(rgb)
         return {i: poses[i].skeleton for i in self._shown}
 
-    def poses(self, rgb: np.ndarray) -> dict[int, Pose]:
+    def poses(self, rgb: np.ndarray) -> dict[int, Detection]:
         """Take the next frame, and give the pose of everyone who is followed, in reserve or not."""
         self._advance(rgb)
         self._follow_tracks(rgb)
@@ -85,7 +85,7 @@ class Tracker:
         return found
 
     @property
-    def _found(self) -> dict[int, Pose]:
+    def _found(self) -> dict[int, Detection]:
         return {i: track.pose for i, track in self.tracks.items() if track.step == self._step}
 
     def _lost(self, steps: int) -> list[int]:
@@ -160,7 +160,7 @@ class Tracker:
                 if len(self._choose()) == self.people:
                     return
 
-    def _people(self, rgb: np.ndarray, detections: list[Square], expected: bool = False) -> Iterator[Pose]:
+    def _people(self, rgb: np.ndarray, detections: list[Square], expected: bool = False) -> Iterator[Detection]:
         """Give the poses of those detections that are people, and not yet in this frame."""
         failures = 0
         for square in detections:
@@ -172,7 +172,7 @@ class Tracker:
             elif (failures := failures + 1) == _MAX_CANDIDATES:
                 return
 
-    def _is_person(self, rgb: np.ndarray, detection: Square, pose: Pose) -> bool:
+    def _is_person(self, rgb: np.ndarray, detection: Square, pose: Detection) -> bool:
         """Is this pose clear enough to start a track? One that lies must be clearer, or pass a second look."""
         if pose.clarity < _CLARITY_TO_START:
             return False
@@ -199,7 +199,7 @@ class Tracker:
             if fitting := [pose for pose in poses if pose and self._is_fallen(pose, track)]:
                 self._add(max(fitting, key=lambda pose: pose.clarity), i)
 
-    def _is_fallen(self, pose: Pose, track: Track) -> bool:
+    def _is_fallen(self, pose: Detection, track: Track) -> bool:
         """Is this the lost person? After a gap, an unclear pose must move, or it may be something that they left."""
         motion, points = self._motion, pose.points
         alive = track.step == self._step - 1 or motion.moved(points).mean() > 1 - _MOST_JOINTS
@@ -222,7 +222,7 @@ class Tracker:
         self._next_look = self._step + min(1 + self._vain_looks, 2 * SEARCH_EVERY)
         self._vain_looks += 1
 
-    def _people_at(self, rgb: np.ndarray, patch: Square) -> Iterator[Pose]:
+    def _people_at(self, rgb: np.ndarray, patch: Square) -> Iterator[Detection]:
         """A small patch is a limb. A large one may be a body, which the detector overlooks beside a plainer one."""
         for share in (1.0, 0.6):
             view = replace(patch, side=max(patch.side, share * min(self._size)))
@@ -232,20 +232,20 @@ class Tracker:
             if pose and self._is_new(pose):
                 yield pose
 
-    def _is_new(self, pose: Pose) -> bool:
+    def _is_new(self, pose: Detection) -> bool:
         """Is this nobody who is already in this frame? One who moves may pass before a bystander's held pose."""
         others = [self.tracks[i] for i in self._found]
         if self._motion.moved(pose.points).mean() >= _MOST_JOINTS:
             others = [track for track in others if track.picture is self._motion.picture]
         return not any(pose.coincides(track.pose) for track in others)
 
-    def _identify(self, pose: Pose) -> int | None:
+    def _identify(self, pose: Detection) -> int | None:
         """Give the id of the nearest lost person within reach."""
         offsets = {i: pose.square.offset(self.tracks[i].pose.square) for i in self._lost(MAX_GAP + 1)}
         nearest = min(offsets, key=offsets.__getitem__, default=None)
         return nearest if nearest is not None and offsets[nearest] < 1 else None
 
-    def _add(self, pose: Pose, i: int | None) -> None:
+    def _add(self, pose: Detection, i: int | None) -> None:
         """Give track `i` this pose, or start a track. Someone who stood there all along is not the one who moved."""
         motion, track = self._motion, None if i is None else self.tracks[i]
         in_background = motion.in_background(pose.points)
@@ -263,7 +263,7 @@ class Tracker:
         track.step = self._step
 
 
-def follow(network: Network, rgb: np.ndarray, square: Square, clarity: float = _CLARITY_TO_KEEP) -> Pose | None:
+def follow(network: Network, rgb: np.ndarray, square: Square, clarity: float = _CLARITY_TO_KEEP) -> Detection | None:
     """Give the pose of a person in or near `square`, if it is this clear."""
     pose = network.follow(rgb, square)
     return pose if pose and pose.clarity >= clarity else None

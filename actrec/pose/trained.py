@@ -14,11 +14,11 @@ from actrec.errors import ActrecError, BadFile
 from actrec.layouts import Layout
 from actrec.onnx_runtime import open_session
 from actrec.pose.clips import track_clip
-from actrec.pose.estimator import PEAKS, WEIGHTS_FOLDER, Estimator, Pose
+from actrec.pose.estimator import PEAKS, WEIGHTS_FOLDER, Estimator, Detection
 from actrec.pose.squares import Square
 from actrec.pose.tracking import Tracker
 from actrec.records import Skeleton
-from actrec.storage import write_bytes
+from actrec.storage.files import write_bytes
 
 FORMAT = 1
 CARD, GRAPH = "pose.json", "pose.onnx"  # the card is written last, so it marks the folder as finished
@@ -128,7 +128,7 @@ class TrainedPose(Estimator):
         square = _square_of(self.locate(rgb, view))
         return [square] if square else []
 
-    def follow(self, rgb: np.ndarray, square: Square) -> Pose | None:
+    def follow(self, rgb: np.ndarray, square: Square) -> Detection | None:
         for _ in range(_LOOKS):
             skeleton = self.locate(rgb, square)
             found = _square_of(skeleton)
@@ -137,7 +137,7 @@ class TrainedPose(Estimator):
             looked, square = square, found
             if square.matches(looked):
                 break
-        return Pose(skeleton, square)
+        return Detection(skeleton, square)
 
     def locate(self, rgb: np.ndarray, square: Square) -> Skeleton:
         """One pass of the network over one square."""

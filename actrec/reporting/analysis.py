@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from scipy.special import expit, softmax
 
-from actrec.nets.blend import Blend
-from actrec.nets.store import load_net
+from actrec.layers.blend import Blend
+from actrec.layers.saving import load_net
 from actrec.reporting.classes import balanced_accuracy
 from actrec.reporting.intervals import (
     Interval,
@@ -23,7 +23,7 @@ from actrec.reporting.intervals import (
 from actrec.reporting.results import Outcome
 from actrec.runs import Run, main_stage
 from actrec.scores import Scores
-from actrec.storage import read_json
+from actrec.storage.files import read_json
 
 _MOST_EXACT = 7  # branches whose every order is tried
 _SAMPLED_ORDERS = 100

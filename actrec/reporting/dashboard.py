@@ -19,13 +19,13 @@ import wandb
 from actrec.console import say
 from actrec.errors import ActrecError
 from actrec.reporting.curves import mean_curve, read_curves, read_rows
-from actrec.reporting.findings import clip_sheet
-from actrec.reporting.report import Chapter
+from actrec.reporting.page.findings import clip_sheet
+from actrec.reporting.page.report import Chapter
 from actrec.reporting.sheets import Sheet
 from actrec.runs import METRICS, main_stage
-from actrec.storage import digest, read_json, write_json
-from actrec.training.experiment import Prepared
-from actrec.training.fit import Fit
+from actrec.storage.files import digest, read_json, write_json
+from actrec.experiment.runner import Prepared
+from actrec.experiment.fit import Fit
 
 _POLL_SECONDS = 5
 _DEFAULTS = {"project": "actrec", "init_timeout": 15, "finish_timeout": 60}  # unless $WANDB_<NAME> is set

@@ -13,7 +13,7 @@ from actrec.reporting.classes import balanced_accuracy, class_scores, print_clas
 from actrec.reporting.tables import percent, print_table
 from actrec.runs import Run
 from actrec.scores import Scores
-from actrec.training.corpus import gather
+from actrec.training.catalog import read_catalog
 from actrec.training.history import Learnt, content_of, learnt_by_fold, match_classes
 
 
@@ -21,24 +21,24 @@ def evaluate(run: Run, overrides: Sequence[str], fold: int | None = None, check_
     recognizer, by_fold, labels = Recognizer(run, fold, check_axes=check_axes), learnt_by_fold(run), run.labels
     learnt = Learnt(clip for each in by_fold for clip in each.clips) if fold is None else by_fold[fold]
     data = choose_data(run, overrides)
-    corpus = gather(data)
-    known = match_classes(corpus.listing.labels.names, labels.names)
+    catalog = read_catalog(data)
+    known = match_classes(catalog.listing.labels.names, labels.names)
     if not known:
         raise ActrecError(
-            f"The data's classes ({', '.join(corpus.listing.labels.names)}) are none of the run's "
+            f"The data's classes ({', '.join(catalog.listing.labels.names)}) are none of the run's "
             f"({', '.join(labels.names)}). Rename them, or learn them with `actrec experiment --init_from`."
         )
-    corpus.notes.clear()  # they are about splits for training
-    scores = score_clips(recognizer, corpus, data.skip_unreadable)
+    catalog.notes.clear()  # they are about splits for training
+    scores = score_clips(recognizer, catalog, data.skip_unreadable)
 
-    truth = {clip.id: {known[name] for name in clip.labels if name in known} for clip in corpus.recordings}
-    named = [clip for clip in corpus.recordings if truth[clip.id] or not clip.labels]
+    truth = {clip.id: {known[name] for name in clip.labels if name in known} for clip in catalog.recordings}
+    named = [clip for clip in catalog.recordings if truth[clip.id] or not clip.labels]
     scored = [clip for clip in named if labels.multilabel or len(truth[clip.id]) == 1]
-    contents = {clip.id: content_of(clip, corpus) for clip in scored}
+    contents = {clip.id: content_of(clip, catalog) for clip in scored}
     new = [clip for clip, content in contents.items() if content not in learnt]
     old = [clip for clip, content in contents.items() if content in learnt]
 
-    notes = corpus.notes
+    notes = catalog.notes
     if len(named) > len(scored):
         notes.append(f"{len(named) - len(scored)} clips are not scored: the run names one class, and they have more.")
     if related := sum(contents[clip].group in learnt.groups for clip in new):
@@ -55,9 +55,9 @@ def evaluate(run: Run, overrides: Sequence[str], fold: int | None = None, check_
         "test_clips": len(new),
         **_figures(scores, new, truth, labels),
         "trained_on": {"clips": len(old), **_figures(scores, old, truth, labels), "ids": old},
-        "unknown_classes": _unknown(corpus.recordings, known, scores["fusion"]),
+        "unknown_classes": _unknown(catalog.recordings, known, scores["fusion"]),
         "synthetic": data.synthetic,
-        "skipped": [{"path": str(bad.path), "cause": bad.cause} for bad in corpus.problems.values()],
+        "skipped": [{"path": str(bad.path), "cause": bad.cause} for bad in catalog.problems.values()],
         "notes": notes,
     }
 

@@ -10,52 +10,52 @@ from actrec.errors import ActrecError, BadFile
 from actrec.readers.video import Video
 from actrec.records import Fold
 from actrec.reporting.tables import print_table
-from actrec.training.corpus import Corpus, each_clip, gather
+from actrec.training.catalog import Catalog, each_clip, read_catalog
 from actrec.training.data import ActionData
 from actrec.training.duplicates import exact_copies
-from actrec.training.ranks import Ranks
+from actrec.experiment.launch import Ranks
 from actrec.training.splits import require_two_classes, split_clips
 
 _MOST_SHOWN = 12
 
 
 def inspect_data(data: ActionData) -> dict[str, Any]:
-    corpus = gather(data)
-    files = {recording.video: recording for recording in corpus.recordings if recording.video}
+    catalog = read_catalog(data)
+    files = {recording.video: recording for recording in catalog.recordings if recording.video}
     checked = each_clip("Decoding", lambda each: Video(str(each.video)).check(), list(files.values())) if files else ()
     damaged = {recording.video: result for recording, result in checked if isinstance(result, BadFile)}
-    corpus.set_aside({each.id: damaged[each.video] for each in corpus.recordings if each.video in damaged})
+    catalog.set_aside({each.id: damaged[each.video] for each in catalog.recordings if each.video in damaged})
 
-    recordings, folds = corpus.recordings, _folds(corpus)
-    seconds = [corpus.facts[each.id].seconds for each in recordings]
-    copies = exact_copies({each.id: corpus.facts[each.id] for each in recordings})
+    recordings, folds = catalog.recordings, _folds(catalog)
+    seconds = [catalog.metadata[each.id].seconds for each in recordings]
+    copies = exact_copies({each.id: catalog.metadata[each.id] for each in recordings})
     per_class = Counter(label for each in recordings for label in each.labels)
     return {
-        "clips": len(corpus.listing.recordings),
-        "expected_clips": corpus.listing.expected_clips,
-        "classes": list(corpus.listing.labels.names),
-        "multilabel": corpus.listing.labels.multilabel,
-        "per_class": {name: per_class[name] for name in corpus.listing.labels.names},
+        "clips": len(catalog.listing.recordings),
+        "expected_clips": catalog.listing.expected_clips,
+        "classes": list(catalog.listing.labels.names),
+        "multilabel": catalog.listing.labels.multilabel,
+        "per_class": {name: per_class[name] for name in catalog.listing.labels.names},
         "groups": dict(sorted(Counter(each.group for each in recordings if each.group is not None).items())),
         "splits": [{"fold": f.name, "train": len(f.train), "val": len(f.val), "test": len(f.test)} for f in folds],
         "seconds": dict(zip(("min", "median", "max"), np.percentile(seconds, [0, 50, 100]).round(2), strict=True))
         if seconds
         else {},
-        "modalities": dict(corpus.offered()),
+        "modalities": dict(catalog.offered()),
         "duplicates": copies,
-        "problems": [{"path": str(p.path), "cause": p.cause, "remedy": p.remedy} for p in corpus.problems.values()],
-        "notes": corpus.notes,
+        "problems": [{"path": str(p.path), "cause": p.cause, "remedy": p.remedy} for p in catalog.problems.values()],
+        "notes": catalog.notes,
     }
 
 
-def _folds(corpus: Corpus) -> list[Fold]:
-    if not corpus.recordings:
+def _folds(catalog: Catalog) -> list[Fold]:
+    if not catalog.recordings:
         return []
     try:
-        require_two_classes(corpus)
-        return split_clips(corpus, Ranks(torch.device("cpu")), skip_unreadable=True).folds
+        require_two_classes(catalog)
+        return split_clips(catalog, Ranks(torch.device("cpu")), skip_unreadable=True).folds
     except ActrecError as refusal:
-        corpus.notes.append(f"Training would stop: {refusal}")
+        catalog.notes.append(f"Training would stop: {refusal}")
         return []
 
 

@@ -12,7 +12,7 @@ from actrec.reporting.classes import balanced_accuracy, class_scores, print_clas
 from actrec.reporting.tables import percent, print_table
 from actrec.runs import RECEIPT, Run, main_stage
 from actrec.scores import Scores
-from actrec.storage import read_json
+from actrec.storage.files import read_json
 
 Metric = Callable[[np.ndarray, np.ndarray, Labels], float]  # of (clips, classes) logits and targets
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from actrec.storage import inert
+from actrec.storage.files import inert
 
 Cell = str | int | float | None
 

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from actrec.branches.base import Batch
 from actrec.errors import ActrecError
 from actrec.records import Listing
-from actrec.training.clips import Clips, Passes
+from actrec.training.dataset import Clips, Passes
 
 
 class LateLoader(DataLoader):

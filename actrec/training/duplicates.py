@@ -7,18 +7,18 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from actrec.features.survey import Facts
+from actrec.training.metadata import Metadata
 
 # Cosine distances between centred colour histograms, tried in turn. Clips of one source video mostly lie within
 # the first; beyond it the links chain across sources.
 DISTANCES = (0.45, 0.35, 0.25, 0.15, 0.1, 0.05, 0.02)
 
 
-def exact_copies(facts: dict[str, Facts]) -> list[list[str]]:
+def exact_copies(metadata: dict[str, Metadata]) -> list[list[str]]:
     """Sets of clips with the same video, or the same coordinates."""
-    ids = list(facts)
-    videos = [each.video for each in facts.values()]
-    bodies = [each.skeleton if each.has_body else None for each in facts.values()]
+    ids = list(metadata)
+    videos = [each.video for each in metadata.values()]
+    bodies = [each.skeleton if each.has_body else None for each in metadata.values()]
     members = defaultdict(list)
     for clip, number in zip(ids, merge(len(ids), videos, bodies), strict=True):
         members[number].append(clip)

@@ -17,8 +17,8 @@ from torch.utils.data import DataLoader
 
 from actrec.errors import ActrecError
 from actrec.training.heartbeat import Heartbeat
-from actrec.training.resume import Resumable
-from actrec.training.stage import Stage
+from actrec.experiment.callbacks import Resumable
+from actrec.experiment.stage import StageConfig
 
 
 def quieten_lightning() -> None:
@@ -33,7 +33,7 @@ def quieten_lightning() -> None:
 class Engine:
     """A stage's fresh module and trainer. It writes in the checkpoint's folder, and resumes from that file."""
 
-    def __init__(self, stage: Stage, checkpoint: Path, seed: int, title: str, **settings: Any) -> None:
+    def __init__(self, stage: StageConfig, checkpoint: Path, seed: int, title: str, **settings: Any) -> None:
         # Python 3.14 starts a loader's processes from a fork server. Otherwise each would import torch anew.
         multiprocessing.set_forkserver_preload(["__main__", __name__])
         quieten_lightning()

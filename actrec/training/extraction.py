@@ -11,22 +11,22 @@ from joblib import cpu_count
 
 from actrec.console import say
 from actrec.errors import BadFile
-from actrec.features.backbone import Encode
+from actrec.features.backbones import Encode
 from actrec.features.base import Extractor
 from actrec.features.cache import entry, features_shape, load_skeleton, save_features, save_skeleton
 from actrec.features.cache_space import SAMPLE, require_space
-from actrec.features.encoder import TorchEncode
-from actrec.features.extract import Clip, JointSource
-from actrec.features.survey import parsed_skeleton
+from actrec.features.backbones.encoder import TorchEncode
+from actrec.features.clip import ClipReader, JointSource
+from actrec.training.metadata import parsed_skeleton
 from actrec.features.threads import library_threads
 from actrec.readers.shared import read_once
 from actrec.readers.video import Video
 from actrec.records import Recording, Skeleton
-from actrec.specs import to_spec
-from actrec.storage import digest
-from actrec.training.corpus import Corpus, each_clip
-from actrec.training.ranks import Ranks
-from actrec.training.sources import extractor_code
+from actrec.storage.specs import to_spec
+from actrec.storage.files import digest
+from actrec.training.catalog import Catalog, each_clip
+from actrec.experiment.launch import Ranks
+from actrec.storage.code import extractor_code
 
 Pending = dict[Recording, list[Extractor]]
 
@@ -40,15 +40,15 @@ class Features:
 
 
 def extract_all(
-    corpus: Corpus, extractors: list[Extractor], source: JointSource, ranks: Ranks
+    catalog: Catalog, extractors: list[Extractor], source: JointSource, ranks: Ranks
 ) -> dict[Extractor, Features]:
     """Extract what the cache lacks. Clips that turn out to be unreadable are set aside."""
-    entries = _Entries(corpus, extractors, source, TorchEncode(ranks.device).precision)
+    entries = _Entries(catalog, extractors, source, TorchEncode(ranks.device).precision)
     found = {each: Features() for each in extractors}
 
     def missing(recordings: Sequence[Recording]) -> Pending:
         pending: Pending = {}
-        for recording in (each for each in recordings if each.id not in corpus.problems):
+        for recording in (each for each in recordings if each.id not in catalog.problems):
             for extractor, features in found.items():
                 shape = features_shape(cached := entries.features(extractor, recording), features.shape)
                 if shape is None:
@@ -57,12 +57,12 @@ def extract_all(
                     features.paths[recording.id], features.shape = str(cached), shape[1:]
         return pending
 
-    pending = missing(corpus.recordings)
-    say(f"Features: {len(corpus.recordings) - len(pending)} clips are cached, {len(pending)} to extract.")
+    pending = missing(catalog.recordings)
+    say(f"Features: {len(catalog.recordings) - len(pending)} clips are cached, {len(pending)} to extract.")
     if len(pending) > SAMPLE:
         sample = dict(list(pending.items())[:: -(-len(pending) // SAMPLE)])
         entries.fill(sample, ranks.device, "Sampling")
-        sizes = [entries.size(*each) for each in sample.items() if each[0].id not in corpus.problems]
+        sizes = [entries.size(*each) for each in sample.items() if each[0].id not in catalog.problems]
         pending = {each: wanted for each, wanted in pending.items() if each not in sample} | missing(list(sample))
         require_space(len(pending) * float(np.mean(sizes or [0])))
     if pending and ranks.count > 1:
@@ -76,23 +76,23 @@ def extract_all(
     return found
 
 
-def cached_skeleton(recording: Recording, corpus: Corpus, source: JointSource) -> Skeleton | None:
+def cached_skeleton(recording: Recording, catalog: Catalog, source: JointSource) -> Skeleton | None:
     """The recording's whole skeleton, from its file or from an earlier estimate."""
     if source.estimator:
-        return load_skeleton(_pose_entry(recording, corpus, source))
-    return parsed_skeleton(recording.skeleton, corpus.listing.layout) if recording.skeleton else None
+        return load_skeleton(_pose_entry(recording, catalog, source))
+    return parsed_skeleton(recording.skeleton, catalog.listing.layout) if recording.skeleton else None
 
 
-def clip_opener(corpus: Corpus, source: JointSource, encode: Encode, joints: bool) -> Callable[[Recording], Clip]:
+def clip_opener(catalog: Catalog, source: JointSource, encode: Encode, joints: bool) -> Callable[[Recording], ClipReader]:
     """Give a function that opens clips with their cached joints. Those cut from one file share one reading of it."""
     whole_video, whole_skeleton = read_once(Video), read_once(parsed_skeleton, keep=cpu_count())
 
-    def open_clip(recording: Recording) -> Clip:
-        clip = Clip(recording, source, encode)
+    def open_clip(recording: Recording) -> ClipReader:
+        clip = ClipReader(recording, source, encode)
         if joints and source.estimator:
-            clip.whole_skeleton = cached_skeleton(recording, corpus, source)
+            clip.whole_skeleton = cached_skeleton(recording, catalog, source)
         elif joints and recording.skeleton:
-            clip.whole_skeleton = whole_skeleton(recording.skeleton, corpus.listing.layout)
+            clip.whole_skeleton = whole_skeleton(recording.skeleton, catalog.listing.layout)
         if recording.video and (recording.start or recording.end):
             clip.video = whole_video(recording.video).part(recording.start, recording.end)
         return clip
@@ -100,8 +100,8 @@ def clip_opener(corpus: Corpus, source: JointSource, encode: Encode, joints: boo
     return open_clip
 
 
-def _pose_entry(recording: Recording, corpus: Corpus, source: JointSource) -> Path:
-    return entry("poses", [_estimating(source), corpus.facts[recording.id].video], ".npz")
+def _pose_entry(recording: Recording, catalog: Catalog, source: JointSource) -> Path:
+    return entry("poses", [_estimating(source), catalog.metadata[recording.id].video], ".npz")
 
 
 def _estimating(source: JointSource) -> str | None:
@@ -117,26 +117,26 @@ def _recipe(extractor: Extractor, precision: str) -> str:
 class _Entries:
     """Where each clip's features are kept, and how they are made. It can be sent to another rank."""
 
-    def __init__(self, corpus: Corpus, extractors: list[Extractor], source: JointSource, precision: str) -> None:
-        self.corpus, self.source = corpus, source
+    def __init__(self, catalog: Catalog, extractors: list[Extractor], source: JointSource, precision: str) -> None:
+        self.catalog, self.source = catalog, source
         self.recipes = {each: _recipe(each, precision) for each in extractors}
         self.use_joints = {each for each in extractors if each.uses_joints}
         self.estimating = _estimating(source) if self.use_joints else None
 
     def features(self, extractor: Extractor, recording: Recording) -> Path:
-        facts = self.corpus.facts[recording.id]
+        metadata = self.catalog.metadata[recording.id]
         # Skeleton files are cut to the clip by the video's times, so the video counts for them too.
-        joints = self.estimating or [self.source.layout, facts.skeleton, facts.details]
-        key = [self.recipes[extractor], facts.video, joints if extractor in self.use_joints else None]
+        joints = self.estimating or [self.source.layout, metadata.skeleton, metadata.details]
+        key = [self.recipes[extractor], metadata.video, joints if extractor in self.use_joints else None]
         return entry("features", key, ".npy")
 
     def size(self, recording: Recording, extractors: list[Extractor]) -> int:
         paths = [self.features(each, recording) for each in extractors]
-        paths += [_pose_entry(recording, self.corpus, self.source)] if self.estimating else []
+        paths += [_pose_entry(recording, self.catalog, self.source)] if self.estimating else []
         return sum(path.stat().st_size for path in paths if path.exists())
 
     def fill(self, pending: Pending, device: torch.device, title: str = "Extracting") -> None:
-        open_clip = clip_opener(self.corpus, self.source, TorchEncode(device), bool(self.use_joints))
+        open_clip = clip_opener(self.catalog, self.source, TorchEncode(device), bool(self.use_joints))
 
         def extract(recording: Recording) -> None:
             clip = open_clip(recording)
@@ -144,9 +144,9 @@ class _Entries:
             for extractor, values in zip(pending[recording], clip.extract(pending[recording]), strict=True):
                 save_features(self.features(extractor, recording), values)
             if known is None and clip.whole_skeleton:
-                save_skeleton(_pose_entry(recording, self.corpus, self.source), clip.whole_skeleton)
+                save_skeleton(_pose_entry(recording, self.catalog, self.source), clip.whole_skeleton)
 
         # A clip a core keeps all cores busy while others decode, which splitting one clip's work would not.
         with library_threads(1):
             done = list(each_clip(title, extract, list(pending)))
-        self.corpus.set_aside({recording.id: result for recording, result in done if isinstance(result, BadFile)})
+        self.catalog.set_aside({recording.id: result for recording, result in done if isinstance(result, BadFile)})

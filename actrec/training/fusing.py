@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch.utils.data import DataLoader
 
-from actrec.nets.store import save_net
+from actrec.layers.saving import save_net
 from actrec.runs import Run
 from actrec.scores import Scores
-from actrec.training.fit import Fit
+from actrec.experiment.fit import Fit
 from actrec.training.splits import Splits
-from actrec.training.stage import Stage
+from actrec.experiment.stage import StageConfig
 
 
 def collect_validation(run: Run, fits: Sequence[Fit]) -> None:
@@ -21,7 +21,7 @@ def collect_validation(run: Run, fits: Sequence[Fit]) -> None:
         scores.select(sorted(set(scores.ids))).save(run.stage(final.fold, final.branch) / "val.npz")
 
 
-def fuse(run: Run, fold: int, name: str, stage: Stage, branches: Sequence[str], splits: Splits) -> None:
+def fuse(run: Run, fold: int, name: str, stage: StageConfig, branches: Sequence[str], splits: Splits) -> None:
     fusion, trainer = stage.build(accelerator="cpu", max_epochs=1, logger=False)
     fused = tuple(branch for branch in branches if branch in (fusion.branches or branches))
     fusion.build(fused, splits.labels)

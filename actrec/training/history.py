@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from actrec.errors import BadFile
-from actrec.readers.nw_ucla import FILE_LIST
+from actrec.readers.skeleton.nw_ucla import FILE_LIST
 from actrec.records import Recording
 from actrec.runs import Run
-from actrec.storage import read_json
-from actrec.training.corpus import Corpus
+from actrec.storage.files import read_json
+from actrec.training.catalog import Catalog
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Content:
         return max(self.start or 0, other.start or 0) < min(self.end or math.inf, other.end or math.inf)
 
 
-def content_of(recording: Recording, corpus: Corpus) -> Content:
-    facts = corpus.facts[recording.id]
-    digests = [each.partition("@")[0] for each in (facts.video, facts.skeleton if facts.has_body else None) if each]
+def content_of(recording: Recording, catalog: Catalog) -> Content:
+    metadata = catalog.metadata[recording.id]
+    digests = [each.partition("@")[0] for each in (metadata.video, metadata.skeleton if metadata.has_body else None) if each]
     return Content(digests, recording.start, recording.end, recording.group, _kinect_name(recording.skeleton))
 
 

@@ -5,21 +5,21 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from actrec.branches.base import Branch
-from actrec.branches.end_to_end import EndToEnd
+from actrec.branches.end_to_end.module import EndToEnd
 from actrec.errors import ActrecError, BadFile
 from actrec.features.base import Extractor
-from actrec.features.extract import JointSource
+from actrec.features.clip import JointSource
 from actrec.pose.blazepose import BlazePose
 from actrec.pose.estimator import Estimator
 from actrec.pose.trained import TrainedPose
-from actrec.training.corpus import Corpus
+from actrec.training.catalog import Catalog
 from actrec.training.data import ActionData
 from actrec.training.history import Content, Learnt, content_of
 
 
-def choose_joints(data: ActionData, corpus: Corpus) -> tuple[JointSource, set[str]]:
+def choose_joints(data: ActionData, catalog: Catalog) -> tuple[JointSource, set[str]]:
     """Where the joints come from, and the inputs that at least half of the clips then have."""
-    offered, clips = corpus.offered(), len(corpus.recordings)
+    offered, clips = catalog.offered(), len(catalog.recordings)
     if data.joints != "auto" and not offered["joints" if data.joints == "files" else "video"]:
         missing = "skeleton files" if data.joints == "files" else "videos"
         raise ActrecError(f"--data.joints is {data.joints}, but there are no {missing}. Use --data.joints=auto.")
@@ -29,23 +29,23 @@ def choose_joints(data: ActionData, corpus: Corpus) -> tuple[JointSource, set[st
     asked = data.joints == "estimated" or data.estimator is not None
     estimate = asked or (data.joints == "auto" and offered["video"] > offered["joints"])
     if estimate and offered["joints"] and not asked:
-        corpus.notes.append(f"Only {offered['joints']} of {clips} clips have a skeleton file, so joints are estimated.")
+        catalog.notes.append(f"Only {offered['joints']} of {clips} clips have a skeleton file, so joints are estimated.")
     if estimate:
         estimator: Estimator = TrainedPose.load(data.estimator) if data.estimator else BlazePose()
         estimator = replace(estimator, frames=data.pose_frames, people=data.people)
         source = JointSource(estimator.layout, estimator.spaces, estimator)
         offered = Counter(dict.fromkeys(["video", "joints", *source.spaces], offered["video"]))
     else:
-        source = JointSource(corpus.listing.layout or (), tuple(sorted(offered.keys() - {"video", "joints"})))
+        source = JointSource(catalog.listing.layout or (), tuple(sorted(offered.keys() - {"video", "joints"})))
     return source, {offer for offer, count in offered.items() if 2 * count >= clips}
 
 
-def unusable_clips(corpus: Corpus, source: JointSource, extractors: Iterable[Extractor]) -> dict[str, BadFile]:
+def unusable_clips(catalog: Catalog, source: JointSource, extractors: Iterable[Extractor]) -> dict[str, BadFile]:
     """In a mix of videos and skeletons, the clips of the kind that no branch will read."""
     needs = [each.needs for each in extractors]
     problems = {}
-    for recording in corpus.recordings:
-        offers = set(corpus.facts[recording.id].offers)
+    for recording in catalog.recordings:
+        offers = set(catalog.metadata[recording.id].offers)
         if source.estimator:
             offers = {"video", "joints", *source.spaces} if recording.video else set()
         if not any(each <= offers for each in needs):
@@ -55,21 +55,21 @@ def unusable_clips(corpus: Corpus, source: JointSource, extractors: Iterable[Ext
     return problems
 
 
-def note_learnt_poses(source: JointSource, branches: Iterable[Branch], corpus: Corpus, tested: Iterable[str]) -> None:
+def note_learnt_poses(source: JointSource, branches: Iterable[Branch], catalog: Catalog, tested: Iterable[str]) -> None:
     """Say so if a pose network was trained on clips that are tested, or on their groups."""
     networks = [source.estimator, *(each.pose_start for each in branches if isinstance(each, EndToEnd))]
     cards = [each.held.card for each in networks if isinstance(each, TrainedPose)]
     learnt, ids = Learnt(Content(**clip) for card in cards for clip in card["learnt"]), set(tested)
     if not learnt.clips:
         return
-    contents = [content_of(recording, corpus) for recording in corpus.recordings if recording.id in ids]
+    contents = [content_of(recording, catalog) for recording in catalog.recordings if recording.id in ids]
     if known := sum(each in learnt for each in contents):
-        corpus.notes.append(
+        catalog.notes.append(
             f"The pose network was trained on {known} of the {len(contents)} test clips. Its joints are better there "
             "than on new clips, so the scores may be too high."
         )
     if related := sum(each.group in learnt.groups and each not in learnt for each in contents):
-        corpus.notes.append(
+        catalog.notes.append(
             f"{related} test clips share a group's name with clips that the pose network was trained on. "
             "If they show the same person or source, the scores may be too high."
         )

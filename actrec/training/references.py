@@ -9,13 +9,13 @@ import torch
 
 from actrec.features.base import Extractor, FootageExtractor
 from actrec.features.cache import load_features
-from actrec.features.encoder import TorchEncode
-from actrec.features.extract import JointSource
+from actrec.features.backbones.encoder import TorchEncode
+from actrec.features.clip import JointSource
 from actrec.features.familiarity import Neighbours, save_neighbours
 from actrec.pose.axes import Axes
 from actrec.records import WINDOW_SHARE
 from actrec.runs import Run
-from actrec.training.corpus import Corpus
+from actrec.training.catalog import Catalog
 from actrec.training.extraction import Features, clip_opener
 from actrec.training.splits import Splits
 
@@ -52,13 +52,13 @@ def write_neighbours(
         save_neighbours(run.neighbours_file(number), dict(best.values()))
 
 
-def write_axes(run: Run, splits: Splits, corpus: Corpus, source: JointSource) -> None:
+def write_axes(run: Run, splits: Splits, catalog: Catalog, source: JointSource) -> None:
     """An estimator always gives the same axes, so only skeleton files are kept."""
     chosen = set(_sample(splits, sorted({clip for fold in splits.folds for clip in fold.train}), _MOST_SKELETONS))
-    open_clip = clip_opener(corpus, source, TorchEncode(torch.device("cpu")), joints=True)
+    open_clip = clip_opener(catalog, source, TorchEncode(torch.device("cpu")), joints=True)
     clips = (
         open_clip(each if each.start or each.end else replace(each, video=None))  # only a cut needs the video's times
-        for each in corpus.recordings
+        for each in catalog.recordings
         if each.id in chosen and not source.estimator
     )
     Axes.fit(clip.skeleton for clip in clips if clip.skeleton).save(run.axes_file)

@@ -7,15 +7,15 @@ import numpy as np
 
 from actrec.errors import ActrecError
 from actrec.features.cache import load_features
-from actrec.features.colours import Colours
-from actrec.features.extract import JointSource
+from actrec.training.colours import Colours
+from actrec.features.clip import JointSource
 from actrec.partition import partition
 from actrec.records import Fold, Labels
-from actrec.training.corpus import Corpus
+from actrec.training.catalog import Catalog
 from actrec.training.data import ActionData
 from actrec.training.duplicates import exact_copies, merge, near_copies
 from actrec.training.extraction import extract_all
-from actrec.training.ranks import Ranks
+from actrec.experiment.launch import Ranks
 
 FOLDS = 5
 CROSS_VALIDATE_UP_TO = 500  # clips; a larger set is held out once
@@ -70,63 +70,63 @@ class Splits:
         return rounds[: data.val_rounds]
 
 
-def split_clips(corpus: Corpus, ranks: Ranks, skip_unreadable: bool) -> Splits:
+def split_clips(catalog: Catalog, ranks: Ranks, skip_unreadable: bool) -> Splits:
     """The splits depend on the data alone. Where groups are missing, clips are compared by their colours."""
     paths = {}
-    if corpus.offered()["video"] and any(recording.group is None for recording in corpus.recordings):
-        paths = extract_all(corpus, [Colours()], JointSource(()), ranks)[Colours()].paths
-        corpus.require_readable(skip_unreadable)
-    return make_splits(corpus, {clip: load_features(path)[0].astype(np.float32) for clip, path in paths.items()})
+    if catalog.offered()["video"] and any(recording.group is None for recording in catalog.recordings):
+        paths = extract_all(catalog, [Colours()], JointSource(()), ranks)[Colours()].paths
+        catalog.require_readable(skip_unreadable)
+    return make_splits(catalog, {clip: load_features(path)[0].astype(np.float32) for clip, path in paths.items()})
 
 
-def make_splits(corpus: Corpus, looks: dict[str, np.ndarray]) -> Splits:
+def make_splits(catalog: Catalog, looks: dict[str, np.ndarray]) -> Splits:
     """Follow the protocol's folds, or make some. `looks` holds a feature vector for the clips that have one."""
-    ids = [recording.id for recording in corpus.recordings]
-    labels = corpus.listing.labels
-    targets = labels.encode([recording.labels for recording in corpus.recordings])
+    ids = [recording.id for recording in catalog.recordings]
+    labels = catalog.listing.labels
+    targets = labels.encode([recording.labels for recording in catalog.recordings])
     splits = Splits(labels, {clip: row for row, clip in enumerate(ids)}, targets, np.arange(len(ids)), [])
-    splits = replace(splits, groups=_groups(corpus, splits, looks))
-    given = corpus.listing.folds
+    splits = replace(splits, groups=_groups(catalog, splits, looks))
+    given = catalog.listing.folds
     if given is None:
         folds = splits.deal(ids, FOLDS)
         if len(ids) > CROSS_VALIDATE_UP_TO:
             folds = [min(folds, key=lambda f: (-splits.classes_in(f.train), abs(len(f.test) - len(ids) / FOLDS)))]
         how = f"{len(folds)}-fold cross-validation" if len(folds) > 1 else f"{len(folds[0].test)} clips are held out"
-        corpus.notes.append(f"No split was given: {how}, keeping {len(set(splits.groups))} groups whole.")
+        catalog.notes.append(f"No split was given: {how}, keeping {len(set(splits.groups))} groups whole.")
     else:
         folds = given
     splits = replace(splits, folds=folds).without(())
-    _note_unlearnable(corpus, splits, splits.folds)
+    _note_unlearnable(catalog, splits, splits.folds)
     return splits
 
 
-def require_two_classes(corpus: Corpus) -> None:
-    present = sorted({label for recording in corpus.recordings for label in recording.labels})
+def require_two_classes(catalog: Catalog) -> None:
+    present = sorted({label for recording in catalog.recordings for label in recording.labels})
     if len(present) < 2:
         raise ActrecError(f"The only class is {', '.join(present)}. Add clips of at least one more class.")
 
 
-def _groups(corpus: Corpus, splits: Splits, looks: dict[str, np.ndarray]) -> np.ndarray:
-    copy_of = {clip: clips[0] for clips in exact_copies(corpus.facts) for clip in clips}
-    given = [recording.group for recording in corpus.recordings]
+def _groups(catalog: Catalog, splits: Splits, looks: dict[str, np.ndarray]) -> np.ndarray:
+    copy_of = {clip: clips[0] for clips in exact_copies(catalog.metadata) for clip in clips}
+    given = [recording.group for recording in catalog.recordings]
     # A fixed test set takes no part, so that it cannot sway the validation split.
-    tested = {clip for fold in corpus.listing.folds or () for clip in fold.test}
+    tested = {clip for fold in catalog.listing.folds or () for clip in fold.test}
     compared = [clip for clip in splits.row if clip in looks and clip not in tested]
     alike: dict[str, int] = {}
     if None in given and compared:
         found, relinked = near_copies(np.stack([looks[c] for c in compared]), splits.targets[splits.rows(compared)])
         alike = dict(zip(compared, found, strict=True))
-        corpus.notes.append(
+        catalog.notes.append(
             f"No groups were given, so clips that look alike in their colours are kept on one side"
             f": {len(compared)} clips form {len(set(found))} groups."
         )
         if relinked:
-            corpus.notes.append(
+            catalog.notes.append(
                 f"{relinked} clips look too alike to split so, as from one camera, and were linked more strictly. "
                 "If they share a source or a person, the scores are too high: give --data.group_pattern."
             )
-    elif None in given and corpus.listing.folds is None:
-        corpus.notes.append(
+    elif None in given and catalog.listing.folds is None:
+        catalog.notes.append(
             "No groups were given, so only exact copies are kept on one side. If one person or source gave "
             "several clips, the scores are too high: give --data.group_pattern."
         )
@@ -134,10 +134,10 @@ def _groups(corpus: Corpus, splits: Splits, looks: dict[str, np.ndarray]) -> np.
     return merge(len(given), given, copies, map(alike.get, splits.row))
 
 
-def _note_unlearnable(corpus: Corpus, splits: Splits, folds: list[Fold]) -> None:
+def _note_unlearnable(catalog: Catalog, splits: Splits, folds: list[Fold]) -> None:
     unseen = np.zeros(len(splits.labels.names), bool)
     for fold in folds:
         unseen |= splits.targets[splits.rows(fold.test)].any(0) & ~splits.targets[splits.rows(fold.train)].any(0)
     if unseen.any():
         names = ", ".join(np.array(splits.labels.names)[unseen])
-        corpus.notes.append(f"A fold tests {names} without a training clip of it. Add clips from another group.")
+        catalog.notes.append(f"A fold tests {names} without a training clip of it. Add clips from another group.")

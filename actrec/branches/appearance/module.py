@@ -1,0 +1,77 @@
+"""The appearance branch (paper A §3.3)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from actrec.branches.base import Batch, Branch, Task
+from actrec.features.backbones import DINOV2, Backbone
+from actrec.branches.appearance.features import JointFeatures
+from actrec.branches.appearance.network import AppearanceBlocks
+from actrec.layers.classifier import Classifier
+from actrec.layers.sampling import Windows
+
+
+@dataclass(kw_only=True, eq=False)
+class Appearance(Branch):
+    """What the picture shows at each joint, over time.
+
+    Args:
+        backbone: A timm model, or googlenet. With the attention branch's backbone, size and frames, they share a pass.
+        pretrained: False uses fixed random weights, and downloads nothing.
+        size: The side of the backbone's input.
+        region: Run the backbone on a crop of the person, or on the whole frame.
+        frames: Frames taken from a clip, evenly in time.
+        fps: Take frames at this rate, and `frames` of them at most.
+        window: T, the frames that the blocks read at a time.
+        multi_clip: Test on windows T/2 apart and average them. False: only on the middle window.
+        width: Channels after the 1 × 1 convolution.
+        blocks: K, the prediction blocks.
+        dropout: The share of the backbone's channels dropped in training.
+    """
+
+    backbone: str = DINOV2
+    pretrained: bool = True
+    size: int = 112
+    region: Literal["person", "frame"] = "person"
+    frames: int = 8
+    fps: float | None = None
+    window: int = 4
+    multi_clip: bool = True
+    width: int = 64
+    blocks: int = 2
+    dropout: float = 0.3
+
+    def extractor(self) -> JointFeatures:
+        backbone = Backbone(self.backbone, self.size, self.pretrained)
+        return JointFeatures(frames=self.frames, fps=self.fps, backbone=backbone, region=self.region)
+
+    def epochs(self, clips: int) -> int:
+        return max(super().epochs(clips), 15)  # no linear model stands beside it, so it must converge
+
+    def make_classifier(self, task: Task) -> Classifier:
+        joints, features = task.shape
+        net = AppearanceBlocks(
+            classes=len(task.labels.names),
+            multilabel=task.labels.multilabel,
+            joints=joints,
+            features=features,
+            width=self.width,
+            blocks=self.blocks,
+            dropout=self.dropout,
+        )
+        return Classifier(Windows(self.window, max(self.window // 2, 1) if self.multi_clip else None), net)
+
+    @property
+    def net(self) -> AppearanceBlocks:
+        assert isinstance(self.classifier.net, AppearanceBlocks)
+        return self.classifier.net
+
+    def calibrate(self, batches: Iterable[Batch]) -> None:
+        self.net.standardise.fit(batch["features"] for batch in batches)
+
+    def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
+        """Every block is supervised."""
+        return self.cross_entropy(self.net.block_logits(inputs), targets).mean()

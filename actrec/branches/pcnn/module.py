@@ -1,0 +1,109 @@
+"""The P-CNN branch (paper B §3.2)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from actrec.branches.base import Batch, Task
+from actrec.layers.selection import choose, held_out_margins
+from actrec.branches.stepless import Stepless
+from actrec.errors import ActrecError
+from actrec.features.backbones import MOBILENET, Backbone
+from actrec.branches.pcnn.features import PartFeatures
+from actrec.metrics import cross_entropy
+from actrec.layers.classifier import Classifier
+from actrec.branches.pcnn.network import GatedParts, PartNet, PartSVM
+from actrec.layers.matrix import FeatureMatrix
+from actrec.layers.sampling import Segments
+from actrec.layers.svm import LOGITS_PER_MARGIN, LinearSVM
+
+
+@dataclass(kw_only=True, eq=False)
+class PCNN(Stepless):
+    """A linear SVM on the hands, the upper body, the body and the frame. It takes no gradient steps.
+
+    Args:
+        backbone: A timm model, for both the pictures and their flow.
+        pretrained: False uses fixed random weights, and downloads nothing.
+        size: The side of each crop.
+        frames: Frames taken from a clip, evenly in time.
+        fps: Take frames at this rate, and `frames` of them at most.
+        flow: Add the optical flow's features.
+        gap: Steps between the frames that are subtracted.
+        select: Keep the region that cross-validates best within the training clips. False keeps all five.
+        all_can_win: Keep all five unless one region alone does better.
+        per_clip: Choose for each clip, by a gate inside the network, in place of once for all clips.
+        c: The SVM's penalty on errors.
+    """
+
+    backbone: str = MOBILENET
+    pretrained: bool = True
+    size: int = 96
+    frames: int = 8
+    fps: float | None = None
+    flow: bool = True
+    gap: int = 3
+    select: bool = True
+    all_can_win: bool = True
+    per_clip: bool = False
+    c: float = 10.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.per_clip and not self.select:
+            raise ActrecError("per_clip chooses a region, and select=false keeps them all. Give only one of the two.")
+
+    def extractor(self) -> PartFeatures:
+        backbone = Backbone(self.backbone, self.size, self.pretrained)
+        return PartFeatures(frames=self.frames, fps=self.fps, backbone=backbone, flow=self.flow)
+
+    def make_classifier(self, task: Task) -> Classifier:
+        parts, streams, features = task.shape
+        kind = partial(GatedParts, together=self.all_can_win) if self.per_clip else PartSVM
+        net = kind(
+            classes=len(task.labels.names),
+            multilabel=task.labels.multilabel,
+            parts=parts,
+            streams=streams,
+            features=features,
+            gap=self.gap,
+        )
+        return Classifier(Segments(self.frames), net)
+
+    @property
+    def net(self) -> PartNet:
+        assert isinstance(self.classifier.net, PartNet)
+        return self.classifier.net
+
+    def fit_head(self, batches: Iterable[Batch]) -> None:
+        net = self.net
+        rows, targets, groups = self.pool_clips(batches, net.pool)
+        pooled, *known = rows.sample(targets, groups)
+        net.norm = pooled.norm(dim=-1, keepdim=True).mean(0).clamp(min=1e-6)
+        if isinstance(net, GatedParts):
+            self._fit_gate(net, pooled, *known)
+            self._fit_experts(net, rows, targets)
+        elif isinstance(net, PartSVM):
+            net.chosen = self._choose(pooled, *known)
+            net.svm.fit(rows.map(partial(net.descriptor, chosen=net.chosen)), targets, self.c)
+
+    def _choose(self, pooled: Tensor, targets: Tensor, groups: Tensor) -> Tensor:
+        alone = torch.eye(self.net.parts, dtype=torch.bool, device=pooled.device)
+        if not self.select:
+            return alone.any(0)
+        candidates = [alone.any(0), *alone] if self.all_can_win else alone
+        return choose(candidates, partial(self.net.descriptor, pooled), targets, groups, self.task.labels, self.c)
+
+    def _fit_gate(self, net: GatedParts, pooled: Tensor, targets: Tensor, groups: Tensor) -> None:
+        """On held-out answers, as every expert is sure and right on the clips that it has learnt."""
+        descriptors = (net.candidate(pooled, index) for index in range(len(net.experts)))
+        logits = LOGITS_PER_MARGIN * torch.stack([held_out_margins(x, targets, groups, self.c) for x in descriptors], 1)
+        net.gate.fit(logits, net.seen(pooled), cross_entropy(logits, targets, net.multilabel))
+
+    def _fit_experts(self, net: GatedParts, rows: FeatureMatrix, targets: Tensor) -> None:
+        for index, expert in enumerate(net.experts):
+            assert isinstance(expert, LinearSVM)
+            expert.fit(rows.map(partial(net.candidate, index=index)), targets, self.c)

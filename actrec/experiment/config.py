@@ -1,0 +1,163 @@
+"""An experiment's YAML file and overrides, checked whole before any work starts."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentError
+from pytorch_lightning.cli import LightningArgumentParser
+
+from actrec.branches.base import Branch
+from actrec.errors import ActrecError
+from actrec.fusion import Fusion
+from actrec.training.data import ActionData
+from actrec.experiment.recipe import KINDS, read_config
+from actrec.experiment.stage import StageConfig, refusal
+
+_PATHS = ("root", "manifest", "estimator")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    seed: int
+    workers: int | None
+    init_from: str | None  # a finished run, whose weights the branches start from
+    data: ActionData
+    branches: dict[str, StageConfig]
+    fusions: dict[str, StageConfig]
+    settings: dict[str, Any]  # resolved; as YAML it runs the same experiment again
+
+
+def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
+    config = read_config(name)
+    trainer, model = config.pop("trainer", None) or {}, config.pop("model", None) or {}
+    sections = {f"{kind}.{key}": value for kind in KINDS for key, value in (config.pop(kind, None) or {}).items()}
+    sections["fusion"] = config.pop("fusion", {"model": "actrec.Fusion"})
+    known = set(sections)
+    sections = {key: value for key, value in sections.items() if value is not None}
+
+    in_file = [f"--model.{key}={each if isinstance(each, str) else json.dumps(each)}" for key, each in model.items()]
+    shared = []
+    general = []
+    own: dict[str, list[str]] = {key: [] for key in sections}
+    for key, value in pairs(overrides):
+        section = next((each for each in own if f"{key}.".startswith(f"{each}.")), None)
+        if key in known and value == "null":
+            sections.pop(key, None)
+        elif section:
+            own[section].append(f"--{key.removeprefix(section + '.')}={value}")
+        elif key.startswith(("branches", "fusion")):
+            raise ActrecError(f"--{key} names no stage of {name}. Its stages are {', '.join(own)}.")
+        elif key.startswith(("trainer.", "model.")):
+            shared.append(f"--{key}={value}")
+        else:
+            general.append(argument(key, value))
+    shared += [each for each in general if each.startswith("--data.batch_size=")]
+
+    branches, fusions = {}, {}
+    for key, section_config in sections.items():
+        if key.startswith("branches."):
+            stage = StageConfig(key, Branch, (as_config({"trainer": trainer}), as_config(section_config)))
+            # Later arguments win, so a branch's own overrides beat the shared ones, which beat the file.
+            defaults = [each for each in in_file if not _sets(section_config, each)]
+            args = (*stage.args, *(each for each in [*defaults, *shared] if _takes(stage, each)), *own[key])
+            branches[key.split(".", 1)[1]] = replace(stage, args=args)
+        else:
+            fusions[key.split(".", 1)[-1]] = StageConfig(key, Fusion, (as_config(section_config), *own[key]))
+    data, settings = _general(name, [as_config(config), *general])
+    _check(name, branches, fusions)
+    if unused := [each for each in in_file + shared if not any(_takes(stage, each) for stage in branches.values())]:
+        raise ActrecError(f"No branch of {name} has the setting {unused[0].partition('=')[0]}. Check its spelling.")
+    settings["branches"] = {key: stage.settings for key, stage in branches.items()}
+    settings["fusions"] = {key: {"model": stage.settings["model"]} for key, stage in fusions.items()}
+    settings["fusion"] = settings["fusions"].pop("fusion", None)
+    seed, workers = settings["seed_everything"], settings["workers"]
+    return Experiment(Path(name).stem, seed, workers, settings["init_from"], data, branches, fusions, settings)
+
+
+def load_data(settings: dict[str, Any] | None, overrides: Sequence[str]) -> ActionData:
+    """A data module alone, from the `data` section of an experiment."""
+    stored = [as_config({"data": settings})] if settings else []
+    return _general("data", [*stored, *(argument(key, value) for key, value in pairs(overrides))])[0]
+
+
+def argument(key: str, value: str) -> str:
+    setting = key.rpartition(".")[2]
+    if key.startswith("data.") and setting in (*_PATHS, "group_pattern") and value != "null":
+        return as_config({"data": {"init_args": {setting: value}}})  # YAML would take "[old]" for a list
+    return f"--{key}={value}"
+
+
+def _sets(section: dict[str, Any], override: str) -> bool:
+    """Whether a branch's own part of the file has this setting."""
+    model = section.get("model")
+    return isinstance(model, dict) and override.partition("=")[0].split(".")[1] in (model.get("init_args") or {})
+
+
+def _takes(stage: StageConfig, override: str) -> bool:
+    """A shared --model.NAME reaches the branches that have a setting NAME."""
+    section, setting, *_ = override.partition("=")[0].replace(".init_args", "").split(".")
+    return section != "--model" or setting in stage.settings["model"]["init_args"]
+
+
+def as_config(settings: object) -> str:
+    return f"--config={json.dumps(settings, ensure_ascii=False, default=str)}"
+
+
+def pairs(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
+    words = iter(overrides)
+    for word in words:
+        key, equals, value = word.partition("=")
+        given = value if equals else next(words, None)
+        if not key.startswith("--") or given is None:
+            raise ActrecError(f"{word!r} is not an override. Write one as --trainer.max_epochs=5.")
+        yield key.removeprefix("--"), given
+
+
+def _general(name: str, args: list[str]) -> tuple[ActionData, dict[str, Any]]:
+    parser = LightningArgumentParser(exit_on_error=False, allow_abbrev=False)
+    parser.add_argument("--config", action="config")
+    parser.add_argument("--seed_everything", type=int, default=0)
+    parser.add_argument("--workers", type=int | None)
+    parser.add_argument("--init_from", type=str | None)
+    parser.add_lightning_class_args(ActionData, "data", subclass_mode=True)
+    try:
+        parsed = parser.parse_args(args)
+    except ArgumentError as error:
+        raise refusal(name, error) from error
+    if parsed.workers is not None and parsed.workers < 1:
+        raise ActrecError(f"--workers is {parsed.workers}. Make it at least 1.")
+    if not 0 <= parsed.seed_everything < 2**32:
+        raise ActrecError(f"--seed_everything is {parsed.seed_everything}. Give a number from 0 to {2**32 - 1}.")
+    data, settings = parser.instantiate(parsed).data, yaml.safe_load(parser.dump(parsed, skip_unset=False))
+    if data is None:
+        raise ActrecError(f"{name} names no dataset. Start it with `extends: folder`.")
+    pin_paths(data, settings["data"]["init_args"])
+    return data, settings
+
+
+def pin_paths(data: object, settings: dict[str, Any]) -> None:
+    """Make the data's paths absolute, so that saved settings run from any folder."""
+    for setting in _PATHS:
+        if (path := getattr(data, setting, None)) and (path.expanduser().exists() or setting == "root"):
+            settings[setting] = str(path.expanduser().absolute())
+
+
+def _check(name: str, branches: dict[str, StageConfig], fusions: dict[str, StageConfig]) -> None:
+    if not branches:
+        raise ActrecError(f"{name} has no branch. Add one under `branches`.")
+    for key in [*branches, *fusions]:
+        if not key.isidentifier() or key in branches.keys() & fusions.keys():
+            raise ActrecError(f"{name}: {key!r} cannot name a stage. Use a unique name of letters, digits and _.")
+    for stage in [*branches.values(), *fusions.values()]:
+        if not stage.settings.get("model"):
+            raise ActrecError(f"{stage.key} has no model. Give it one, such as `model: {{class_path: actrec.Pose}}`.")
+    for stage in branches.values():
+        stage.module().extractor()
+    for stage in fusions.values():
+        if unknown := set(stage.build(logger=False, accelerator="cpu")[0].branches or ()) - set(branches):
+            raise ActrecError(f"{stage.key}: no branch is named {min(unknown)}. Choose from {', '.join(branches)}.")

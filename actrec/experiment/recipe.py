@@ -1,0 +1,84 @@
+"""Reading an experiment's YAML file, and those that it extends."""
+
+import sys
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from actrec.errors import BadFile
+from actrec.storage.files import write_bytes
+
+KINDS = ("branches", "fusions")
+_SECTIONS = (*KINDS, "sources")  # the last is a pose recipe's
+
+
+def built_in(package: str = "experiments") -> dict[str, Traversable]:
+    found = sorted(files(package).iterdir(), key=lambda file: file.name)
+    return {file.name.removesuffix(".yaml"): file for file in found if file.name.endswith(".yaml")}
+
+
+def read_config(name: str, package: str = "experiments") -> dict[str, Any]:
+    try:
+        return OmegaConf.to_container(_merged(name, Path(), package), resolve=True)  # type: ignore[return-value]
+    except (yaml.YAMLError, OmegaConfBaseException, RecursionError, TypeError) as error:
+        raise BadFile(name, " ".join(str(error).split()), "Correct the YAML") from error
+
+
+def write_config(path: Path, settings: dict[str, Any]) -> None:
+    write_bytes(path, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
+
+
+def _merged(name: str, folder: Path, package: str) -> DictConfig:
+    """The file's settings, over those of the experiment that it `extends`."""
+    path, known = folder / Path(name).expanduser(), built_in(package)
+    file = known.get(name, path)
+    if not file.is_file():
+        raise BadFile(name, "there is no such experiment", f"Give a YAML file, or one of {', '.join(known)}")
+    if file is path and (beside := str(path.parent.absolute())) not in sys.path:
+        sys.path.append(beside)  # for the classes that it names; last, so that no installed package is hidden
+    with file.open("rb") as stream:
+        if not isinstance(yaml.safe_load(stream), dict):
+            raise BadFile(name, "it holds no settings", "Start from `extends: folder`")
+        stream.seek(0)
+        content: Any = OmegaConf.to_container(OmegaConf.load(stream))  # unlike PyYAML, it refuses a repeated key
+    extends = content.pop("extends", None)
+    parent = _merged(str(extends), path.parent, package) if extends else OmegaConf.create()
+    _check(name, content, parent)
+    for part in _parts(content, shares_model=package == "experiments"):
+        if loose := {key: part.pop(key) for key in list(part) if key not in ("class_path", "init_args")}:
+            part["init_args"] = loose | (part.get("init_args") or {})
+    for stage, (setting, value) in product(parent.get("branches") or (), (content.get("model") or {}).items()):
+        inherited = OmegaConf.select(parent, f"branches.{stage}.model.init_args") or {}
+        if setting in inherited:  # this file's shared settings beat those that a branch inherits
+            OmegaConf.update(parent, f"branches.{stage}.model.init_args.{setting}", value)
+    if "class_path" in (content.get("data") or {}):
+        parent.pop("data", None)  # another dataset takes other settings
+    return OmegaConf.merge(parent, content)  # type: ignore[return-value]
+
+
+def _check(name: str, content: dict[str, Any], parent: DictConfig) -> None:
+    for key in ("trainer", "model", *_SECTIONS):
+        if not isinstance(content.get(key) or {}, dict):
+            raise BadFile(name, f"`{key}` does not hold named settings", "Write them as `name: value` below it")
+    for kind in _SECTIONS:
+        for stage, section in (content.get(kind) or {}).items():
+            if section is None and stage not in (parent.get(kind) or {}):
+                raise BadFile(name, f"it leaves out {stage}, which it does not inherit", "Check the spelling")
+            if not isinstance(section, dict | None):
+                raise BadFile(name, f"`{stage}` is {section!r}", "Give its settings, or null to leave it out")
+
+
+def _parts(content: dict[str, Any], shares_model: bool) -> list[dict[str, Any]]:
+    """The data modules and the models, whose settings may be written without `init_args`."""
+    sections = (each for kind in KINDS for each in (content.get(kind) or {}).values())
+    holders = [each for each in (content.get("fusion"), *sections) if isinstance(each, dict)]
+    parts = [content.get("data"), None if shares_model else content.get("model")]
+    parts += [each.get("model") for each in holders]
+    parts += [each.get("data") for each in (content.get("sources") or {}).values() if each]
+    return [part for part in parts if isinstance(part, dict)]

@@ -1,0 +1,133 @@
+"""Joints of any source in one form, as targets for a pose network; and small frames to run one on.
+
+A joint's target has 7 channels: x and y in the picture; whether those are known; X, Y and Z in metres from the
+hips, along the picture's right, its down and away from the camera; and whether those are known.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from actrec.features.backbones import Encode
+from actrec.features.regions import Person
+from actrec.features.frames import Look, Shot, FrameExtractor, plain_names
+from actrec.layouts import KINECT20, KINECT25, Layout
+from actrec.pose.anatomy import anatomy
+from actrec.pose.squares import Square
+
+POINT, KNOWN, LOCATION, KNOWN_3D = slice(0, 2), 2, slice(3, 6), 6
+CHANNELS = 7
+
+_OUT_OF_SIGHT = -9.0  # outside any square that a network is shown
+_MIRRORED = (KINECT20, KINECT25)  # a Kinect's pictures are mirror images
+_LEAST_CORRELATION = 0.7
+_METRES = (0.2, 3.0)  # the extent of a body
+_LEAST_SIDE = 0.02  # of the picture
+
+
+def make_targets(layout: Layout, seen: np.ndarray, image: np.ndarray, world: np.ndarray | None) -> np.ndarray:
+    """(pictures, joints) flags, with (..., 2) pixels and (..., 3) metres, to (pictures, joints, 7).
+
+    Sources point their axes either way, so each picture's own 2D joints give the signs. Where the 3D joints do not
+    run along the picture's axes, or are not in metres, they count as unknown.
+    """
+    body = anatomy(layout)
+    targets = np.zeros((*seen.shape, CHANNELS), np.float32)
+    targets[..., POINT], targets[..., KNOWN] = np.where(seen[..., None], image, 0), seen
+    if world is not None:
+        world = np.where(seen[..., None], world - body.mean(body.centre) @ world, 0)
+        flat, solid = _centred(targets[..., POINT], seen), _centred(world, seen)[..., :2]
+        correlation = (flat * solid).sum(1) / (np.linalg.norm(flat, axis=1) * np.linalg.norm(solid, axis=1) + 1e-9)
+        right, down = np.sign(correlation).T
+        away = right * down * (-1 if layout in _MIRRORED else 1)
+        extent = np.ptp(world, axis=1).max(-1)
+        usable = (np.abs(correlation) > _LEAST_CORRELATION).all(-1) & (extent > _METRES[0]) & (extent < _METRES[1])
+        targets[..., KNOWN_3D] = seen & (usable & seen[:, list(body.centre)].all(-1))[:, None]
+        targets[..., LOCATION] = world * np.stack([right, down, away], -1)[:, None] * targets[..., KNOWN_3D, None]
+    return targets[:, list(body.mirror)] if layout in _MIRRORED else targets
+
+
+def _centred(points: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    return (points - points.sum(1, keepdims=True) / seen.sum(1).clip(1)[:, None, None]) * seen[..., None]
+
+
+def matching(layout: Layout, wanted: Layout) -> np.ndarray:
+    """The (wanted, layout) matrix that picks joints by name. A joint that `layout` lacks gets zeros: unknown."""
+    names = plain_names(layout)
+    rows = [np.arange(len(names)) == (names.index(name) if name in names else -1) for name in plain_names(wanted)]
+    return np.array(rows, np.float32)
+
+
+def as_fractions(targets: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Turn (joints, 7) from pixels into fractions of the square that holds the whole picture."""
+    whole, points = Square.whole(width, height), targets[:, POINT]
+    inside = ((points >= 0) & (points <= (width, height))).all(-1, keepdims=True)
+    moved = targets.copy()
+    moved[:, POINT] = np.where(inside, (points - (whole.x, whole.y)) / whole.side + 0.5, _OUT_OF_SIGHT)
+    return moved
+
+
+def person_square(targets: np.ndarray) -> Square:
+    """The square round the joints in sight, in the fractions that (joints, 7) is in. With none, the whole picture."""
+    points = targets[(targets[:, KNOWN] > 0) & (targets[:, 0] >= 0), POINT]
+    return Square.holding(points, _LEAST_SIDE) if len(points) else Square.whole(1, 1)
+
+
+def random_square(targets: np.ndarray, random: np.random.Generator) -> Square:
+    """A training view. A network needs all three kinds: to place the joints, to find a person, and to find nobody."""
+    person, kind = person_square(targets), random.random()
+    if kind < 0.6:
+        side = person.side * np.exp(random.uniform(-0.2, 0.3))
+        right, down = random.normal(0, 0.06 * side, 2)
+        return Square(person.x + right, person.y + down, side, random.normal(0, 0.15))
+    if kind < 0.9:
+        side = person.side * max(1.1 / person.side, 1) ** np.sqrt(random.random())
+        right, down = random.uniform(-0.5, 0.5, 2) * (side - 0.7 * person.side)
+        return Square(person.x + right, person.y + down, side)
+    x, y = random.uniform(0.1, 0.9, 2)
+    return Square(x, y, person.side * random.uniform(0.5, 1.5))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmallFrames(FrameExtractor):
+    """(frames, size, size, 3) from 0 to 255: whole frames, with black bars to make them square."""
+
+    size: int
+
+    @property
+    def needs(self) -> frozenset[str]:
+        return frozenset({"video"})
+
+    @property
+    def looks(self) -> tuple[Look, ...]:
+        return ()
+
+    def describe_shot(self, shot: Shot) -> np.ndarray:
+        return Square.whole(*shot.rgb.shape[1::-1]).cut(shot.rgb, self.size).astype(np.float16)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JointTargets(FrameExtractor):
+    """(frames, joints, 7) in the frames that `SmallFrames` gives. A frame with no person is all unknown."""
+
+    @property
+    def needs(self) -> frozenset[str]:
+        return frozenset({"video", "2D joints"})
+
+    def describe(self, shots: Sequence[Shot], encode: Encode) -> np.ndarray:
+        rows = [shot.person and _targets_of(shot.person, shot.rgb) for shot in shots]
+        found = [row for row in rows if row is not None]
+        if not found:
+            return np.empty(0, np.float16)
+        return np.array([np.zeros_like(found[0]) if row is None else row for row in rows], np.float16)
+
+    @property
+    def looks(self) -> tuple[Look, ...]:
+        return ()
+
+
+def _targets_of(person: Person, rgb: np.ndarray) -> np.ndarray:
+    world = None if person.world is None else person.world[None]
+    targets = make_targets(person.layout, person.seen[None], person.points[None], world)
+    return as_fractions(targets[0], *rgb.shape[1::-1])

@@ -1,0 +1,30 @@
+"""Named sets of arrays in one .npz file of a run or an export."""
+
+import io
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from actrec.errors import BadFile
+from actrec.storage.files import write_bytes
+
+
+def save_arrays(path: Path, sets: Mapping[str, Mapping[str, np.ndarray]]) -> None:
+    named: dict[str, Any] = {f"{key}.{name}": array for key, arrays in sets.items() for name, array in arrays.items()}
+    np.savez(buffer := io.BytesIO(), **named)
+    write_bytes(path, buffer.getvalue())
+
+
+def load_arrays(path: Path) -> dict[str, dict[str, np.ndarray]]:
+    sets: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    try:
+        with np.load(path) as file:
+            for key, array in file.items():
+                sets[key.rpartition(".")[0]][key.rpartition(".")[2]] = array
+    except (OSError, ValueError, EOFError, BadZipFile) as error:
+        raise BadFile(path, "it is missing or damaged", "Copy its whole folder again") from error
+    return dict(sets)

@@ -1,0 +1,159 @@
+"""Users' own clips."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from actrec.errors import ActrecError, BadFile
+from actrec.layouts import LAYOUTS, Layout
+from actrec.readers.skeleton.arrays import joint_names
+from actrec.readers.skeleton import read_skeleton
+from actrec.records import Fold, Labels, Listing, Recording
+from actrec.training.data import ActionData
+from data_modules.folder.class_folders import EXPECTED, read_class_folders
+from data_modules.files import dataset_folder
+from data_modules.folds import leave_one_group_out
+from data_modules.folder.groups import compile_pattern, fill_groups, group_by_file
+from data_modules.folder.manifest import read_manifest
+from data_modules.folder.sheet import Unit
+from data_modules.folder.user_clips import UserClips, some, spellings
+
+
+@dataclass(kw_only=True, eq=False)
+class Folder(ActionData):
+    """Clips in a folder per class, or listed in a manifest.
+
+    Args:
+        manifest: A CSV file with columns `path` and `label`, and perhaps `group`, `split`, `start`, `end`.
+        group_pattern: A regular expression searched in each file's name. Its first capture is the group.
+        layout: The joints of `.npy` skeletons: kinect20, kinect25, coco17, blazepose33, or a list of names.
+        protocol: `auto` follows the split that the data gives, and makes one if it gives none.
+        label_separators: The characters that part several labels in one cell of the manifest.
+        time_unit: What the manifest's `start` and `end` count. None: what their headings say, or else seconds.
+        folder_name: Where the data is under $ACTREC_DATA, or under the root if that is its parent.
+    """
+
+    manifest: Path | None = None
+    group_pattern: str | None = None
+    layout: list[str] | str | None = None
+    protocol: Literal["auto", "leave_one_group_out"] = "auto"
+    label_separators: str = ";|,"
+    time_unit: Unit | None = None
+    folder_name: str | None = None
+
+    def find(self) -> Listing:
+        pattern, layout = compile_pattern(self.group_pattern), _named_layout(self.layout)
+        clips = self._read()
+        notes = clips.notes
+        if twice := [name for name, n in Counter(clip.id for clip in clips.recordings).items() if n > 1]:
+            raise ActrecError(f"Two files are both called {some(twice)}, in two Unicode forms. Rename one.")
+        spelling = spellings((label for clip in clips.recordings for label in clip.labels), notes)
+        recordings = [
+            replace(clip, labels=tuple(sorted({spelling[label] for label in clip.labels})))
+            for clip in sorted(fill_groups(clips, pattern), key=lambda clip: clip.id)
+        ]
+
+        folds: list[Fold] | None
+        if self.protocol == "leave_one_group_out":
+            if clips.splits:
+                notes.append("The given split is not used: each group is left out in turn.")
+            recordings = group_by_file(recordings, {}, notes)
+            folds = _group_folds(recordings)
+        else:
+            folds = _given_fold(recordings, clips.splits, notes)
+            recordings = group_by_file(recordings, clips.splits if folds else {}, notes)
+        several = next((clip for clip in recordings if len(clip.labels) > 1), None)
+        if several:
+            notes.append(f"The task is multi-label: {several.id} has the labels {' + '.join(several.labels)}.")
+        return Listing(
+            recordings=recordings,
+            labels=Labels(tuple(sorted(set(spelling.values()))), multilabel=several is not None),
+            folds=folds,
+            layout=_layout_of(recordings, layout),
+            notes=tuple(notes),
+        )
+
+    def _read(self) -> UserClips:
+        root = dataset_folder(self.root, self.folder_name)
+        manifest = self.manifest
+        if root and root.is_file() and root.suffix.lower() in (".csv", ".tsv") and manifest is None:
+            root, manifest = root.parent, root
+        if root and not root.is_dir():
+            raise ActrecError(f"{root} is not a folder. Give the folder of your clips as --data.root.")
+        if manifest is not None:
+            manifest = Path(manifest).expanduser()
+            if root and not manifest.exists() and (root / manifest).exists():
+                manifest = root / manifest
+            return read_manifest(manifest.absolute(), root, self.label_separators, self.time_unit)
+        if root is None:
+            raise ActrecError(f"No folder was given as --data.root. {EXPECTED}.")
+        return read_class_folders(root)
+
+
+def _group_folds(recordings: list[Recording]) -> list[Fold]:
+    remedy = "Give groups with --data.group_pattern, or in a manifest's `group` column"
+    if ungrouped := [clip.id for clip in recordings if clip.group is None]:
+        raise ActrecError(f"leave_one_group_out needs groups, and {some(ungrouped)} have none. {remedy}.")
+    folds = leave_one_group_out(recordings)
+    if len(folds) < 2:
+        raise ActrecError(f"leave_one_group_out needs two groups, and every clip is in {folds[0].name}. {remedy}.")
+    return folds
+
+
+def _given_fold(recordings: list[Recording], splits: dict[str, str], notes: list[str]) -> list[Fold] | None:
+    given = set(splits.values())
+    if len(given) < 2:  # one side alone, such as a test set to evaluate on, is no split
+        return None
+    if "train" not in given:
+        raise ActrecError(f"The data has {' and '.join(sorted(given))} clips but none in train. Add some.")
+    sides = defaultdict(set)
+    for clip in recordings:
+        sides[clip.group].add(splits[clip.id])
+    if crossing := [
+        f"{group} ({', '.join(sorted(found))})" for group, found in sides.items() if group and len(found) > 1
+    ]:
+        raise ActrecError(
+            f"These groups lie in more than one split: {some(crossing)}. Move each group to one side, "
+            "or remove the split to have one made by group."
+        )
+    train, val, test = (
+        tuple(clip.id for clip in recordings if splits[clip.id] == side) for side in ("train", "val", "test")
+    )
+    if not test:
+        notes.append("There is no test split, so val is the test set. Validation clips are drawn from train.")
+        val, test = (), val
+    taught = {label for clip in recordings if splits[clip.id] == "train" for label in clip.labels}
+    if untaught := sorted({label for clip in recordings for label in clip.labels} - taught):
+        notes.append(f"These classes have no training clips: {some(untaught)}.")
+    return [Fold("given", train, test, val)]
+
+
+def _named_layout(layout: list[str] | str | None) -> Layout | None:
+    if layout is None:
+        return None
+    if isinstance(layout, str) and "," not in layout:
+        if layout.lower() not in LAYOUTS:
+            raise ActrecError(
+                f"--data.layout {layout} is unknown. Give {', '.join(LAYOUTS)}, or a list of joint names."
+            )
+        return LAYOUTS[layout.lower()]
+    try:
+        return joint_names(layout.split(",") if isinstance(layout, str) else layout)
+    except ValueError as error:
+        raise ActrecError(f"In --data.layout, {error}. Name each joint once, in the order of the array.") from error
+
+
+def _layout_of(recordings: list[Recording], layout: Layout | None) -> Layout | None:
+    """Give the named layout, or else the one in the first skeleton file that names its own joints."""
+    files = [clip.skeleton for clip in recordings if clip.skeleton]
+    if not files or layout:
+        return layout if files else None
+    first_error = None
+    for file in files:
+        try:
+            return read_skeleton(file).layout
+        except BadFile as error:
+            first_error = first_error or error
+    assert first_error is not None
+    raise first_error
