@@ -9,29 +9,65 @@ os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-# Imported on first use, so that `actrec --help` loads no torch and prediction loads no Lightning.
-_HOMES = {
-    "Appearance": "branches.appearance",
-    "Attention": "branches.attention",
-    "AverageLSTM": "branches.baselines",
-    "DeepTemporal": "branches.deep_temporal",
-    "EndToEnd": "branches.end_to_end",
-    "Fusion": "fusion",
-    "Graph": "branches.graph",
-    "MaxLSTM": "branches.baselines",
-    "PCNN": "branches.pcnn",
-    "Pose": "branches.pose",
-    "PoseEstimator": "branches.pose_estimator",
-    "Recognizer": "inference.recognizer",
-    "SoftmaxRegression": "branches.baselines",
-    "Timeline": "inference.timeline",
-    "Trajectories": "branches.trajectories",
-    "read_frames": "readers.video",
+# Runs and checkpoints name their parts as `actrec.NAME`, so a class may move but must keep its name.
+# Each is imported on first use, so that `actrec --help` loads no torch and prediction loads no Lightning.
+_PUBLIC = {
+    "branches.appearance.features": "JointFeatures",
+    "branches.appearance.module": "Appearance",
+    "branches.appearance.network": "AppearanceBlocks",
+    "branches.attention.features": "Cubes",
+    "branches.attention.module": "Attention",
+    "branches.attention.network": "AttentionLSTM",
+    "branches.base": "Branch ClosedFormBranch",
+    "branches.baselines.module": "AverageLSTM MaxLSTM SoftmaxRegression",
+    "branches.baselines.network": "AveragePooled CubeRegression MaxPooled",
+    "branches.deep_temporal.module": "DeepTemporal",
+    "branches.deep_temporal.network": "TemporalLSTM",
+    "branches.end_to_end.features": "JointTargets SmallFrames",
+    "branches.end_to_end.module": "EndToEnd",
+    "branches.end_to_end.network": "EndToEndNet",
+    "branches.graph.module": "Graph",
+    "branches.graph.network": "GraphNet",
+    "branches.pcnn.features": "PartFeatures",
+    "branches.pcnn.module": "PCNN",
+    "branches.pcnn.network": "GatedParts PartSVM",
+    "branches.pose.features": "EstimatedJoints",
+    "branches.pose.module": "Pose",
+    "branches.pose.network": "PoseLSTM",
+    "branches.probe.module": "FrameProbe",
+    "branches.probe.network": "ProbeNet",
+    "branches.ridge.module": "SkeletonRidge",
+    "branches.ridge.network": "RidgeNet",
+    "branches.skeleton": "SkeletonBranch",
+    "branches.trajectories.features": "DenseTrajectories",
+    "branches.trajectories.module": "Trajectories",
+    "branches.trajectories.network": "FisherSVM",
+    "features.backbones": "Backbone Pin",
+    "features.base": "Extractor FrameExtractor",
+    "features.clip": "JointSource",
+    "features.joints": "Joints",
+    "fusion": "BranchScores Fusion",
+    "inference.recognizer": "Recognizer",
+    "inference.timeline": "Timeline",
+    "layers.base": "Mixture Net",
+    "layers.blend": "Blend",
+    "layers.classifier": "Classifier",
+    "layers.sampling": "Segments Windows",
+    "layers.skeleton.augment": "Augment",
+    "layers.skeleton.network": "SkeletonNet",
+    "pose.blazepose": "BlazePose",
+    "pose.estimator": "Estimator",
+    "pose.trainable.module": "PoseEstimator",
+    "pose.trainable.network": "PoseDesign",
+    "pose.trained": "TrainedPose",
+    "readers.video": "read_frames",
+    "training.dataset": "DataSpec",
 }
-__all__ = list(_HOMES)
+HOMES = {name: f"actrec.{module}" for module, names in _PUBLIC.items() for name in names.split()}
+__all__ = sorted(HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"actrec has no {name!r}; it has {', '.join(_HOMES)}")
-    return getattr(import_module(f"actrec.{_HOMES[name]}"), name)
+    if name not in HOMES:
+        raise AttributeError(f"actrec has no {name!r}; it has {', '.join(__all__)}")
+    return getattr(import_module(HOMES[name]), name)

@@ -3,8 +3,10 @@
 import re
 import signal
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from importlib import import_module
+from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
 
 from actrec.errors import ActrecError
@@ -12,7 +14,8 @@ from actrec.errors import ActrecError
 _OVERRIDES = (
     "Any setting can be overridden: --data.root DIR, --seed_everything 1, --trainer.max_epochs=5 (every branch), "
     "--branches.pose.model.lr=1e-3 (one branch), --branches.pcnn=null (leave one out). "
-    "--init_from RUN fine-tunes a finished run."
+    "--init_from RUN fine-tunes a finished run. As in any LightningCLI there are --config FILE, --optimizer CLASS, "
+    "--lr_scheduler CLASS, --trainer.callbacks+=CLASS, and --model.help, --trainer.help and --data.help."
 )
 # torch passes on the error of a loading process with its traceback in the message.
 _FROM_A_LOADER = re.compile(r"Caught \w+ in DataLoader worker.*\nactrec\.[\w.]+: (.*?)\s*", re.DOTALL)
@@ -22,13 +25,19 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def _recipes(package: str = "experiments") -> str:
+    return ", ".join(sorted(each.name[:-5] for each in files(package).iterdir() if each.name.endswith(".yaml")))
+
+
 def make_parser() -> ArgumentParser:
     parser = ArgumentParser("actrec", description="Recognise human actions in video and skeletons.")
+    parser.epilog = f"The experiments are {_recipes()}."
+    parser.add_argument("--version", action="version", version=f"actrec {version('actrec')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def configured(name: str, summary: str) -> ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary, epilog=_OVERRIDES, allow_abbrev=False)
-        command.add_argument("experiment", metavar="NAME|FILE.yaml", help="such as demo, folder or nw_ucla")
+        command.add_argument("experiment", metavar="NAME|FILE.yaml", help=f"one of {_recipes()}")
         command.set_defaults(overrides=[])
         return command
 
@@ -43,13 +52,14 @@ def make_parser() -> ArgumentParser:
 
     experiment = configured("experiment", "train and test the branches and their fusion")
     experiment.add_argument("--out", type=Path, metavar="DIR", help="the run's folder (default: runs/NAME)")
+    experiment.add_argument("--print_config", action="store_true", help="print every setting as YAML, and stop")
     experiment.add_argument("--no-report", action="store_true", help="do not write RUN/report.html")
     experiment.add_argument("--wandb-frames", action="store_true", help="send the report's frames to W&B")
 
     summary = "train a pose network, to use in place of BlazePose"
     epilog = "Any setting can be overridden, as in --trainer.max_epochs=5. Use the result with --data.estimator DIR."
     pose = commands.add_parser("pose", help=summary, description=summary, epilog=epilog, allow_abbrev=False)
-    pose.add_argument("experiment", metavar="NAME|FILE.yaml", help="such as demo or folder")
+    pose.add_argument("experiment", metavar="NAME|FILE.yaml", help=f"one of {_recipes('experiments.pose')}")
     pose.add_argument("--out", type=_path, metavar="DIR", help="the network's folder (default: runs/pose-NAME)")
     pose.set_defaults(overrides=[])
 
@@ -102,9 +112,19 @@ def make_parser() -> ArgumentParser:
     return parser
 
 
+def _take_help(argv: list[str]) -> tuple[list[str], tuple[str, str | None] | None]:
+    """Take out an option such as `--model.help [CLASS]`, which needs no experiment's name."""
+    for place, word in enumerate(argv):
+        if asked := re.fullmatch(r"--([\w.]+)\.help(?:=(.+))?", word):
+            named = asked[2] or next((each for each in argv[place + 1 : place + 2] if not each.startswith("-")), None)
+            return argv[:place] if place > 1 else [argv[0], "folder"], (asked[1], named)
+    return argv, None
+
+
 def run(argv: list[str]) -> int:
     parser = make_parser()
-    args, extra = parser.parse_known_args(argv)
+    argv, help_on = _take_help(argv) if argv[:1] == ["experiment"] else (argv, None)
+    args, extra = parser.parse_known_args(argv, Namespace(help_on=help_on))
     if "overrides" in args:
         args.overrides = extra
     elif extra:

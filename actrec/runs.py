@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from actrec.errors import BadFile
-from actrec.storage.migrations import upgrade_manifest
 from actrec.records import Labels
 from actrec.scores import Scores
 from actrec.storage.files import read_json
+from actrec.storage.migrations import upgrade_manifest
 
 FORMAT = 2
 MODEL, WEIGHTS, METRICS, RECEIPT = "model.json", "weights.safetensors", "metrics.csv", "fit.json"

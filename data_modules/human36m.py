@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from actrec.pose.trainable.targets import make_targets
 from actrec.layouts import HUMAN17
+from actrec.pose.trainable.targets import make_targets
 from data_modules.pictures import PictureSet
 
 

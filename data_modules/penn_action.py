@@ -5,8 +5,8 @@ from typing import Literal
 
 from actrec.errors import BadFile
 from actrec.layouts import PENN13
-from actrec.readers.skeleton.penn_action import read_fields
 from actrec.readers.skeleton import read_skeleton
+from actrec.readers.skeleton.penn_action import read_fields
 from actrec.records import Listing, Recording
 from data_modules.folds import hold_out
 from data_modules.public import PublicData

@@ -8,9 +8,9 @@ from zipfile import BadZipFile
 import numpy as np
 
 from actrec.errors import ActrecError, BadFile
-from actrec.pose.trainable.targets import CHANNELS
 from actrec.layouts import Layout
 from actrec.pose.trainable.pictures import Examples, Pictures, PoseData
+from actrec.pose.trainable.targets import CHANNELS
 from data_modules.files import dataset_folder
 
 

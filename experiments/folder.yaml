@@ -17,9 +17,13 @@ branches:
     model: {class_path: actrec.Graph}
   trajectories:
     model: {class_path: actrec.Trajectories}
-  scene:  # the attention branch again, with a larger backbone on a few whole frames
+  ridge:
+    model: {class_path: actrec.SkeletonRidge}
+  probe:  # on the attention branch's features
+    model: {class_path: actrec.FrameProbe}
+  scene:  # the probe again, with a larger backbone on a few whole frames
     model:
-      class_path: actrec.Attention
+      class_path: actrec.FrameProbe
       init_args: {backbone: vit_base_patch14_dinov2.lvd142m, size: 154, grid: 2, person_size: null, frames: 3, window: 3}
 fusion:
   model: {class_path: actrec.Fusion}

@@ -23,7 +23,6 @@ branches:
       pad: true
       joints: {dimensions: 3, people: 1, max_frames: 201}
       # Our additions, switched off.
-      statistics: 0
       cues: false
       mirror: false
       augment: null

@@ -27,7 +27,7 @@ branches:
     model: {<<: *lstm, class_path: actrec.MaxLSTM}
   attention:
     <<: *schedule
-    model: &attention {<<: *lstm, class_path: actrec.Attention, content: false, probe: 0, penalty: 0}
+    model: &attention {<<: *lstm, class_path: actrec.Attention, content: false, penalty: 0}
   lambda_1:
     <<: *schedule
     model: {<<: *attention, penalty: 1}

@@ -14,7 +14,6 @@ model:
   pad: true
   joints: {dimensions: 3, people: 1}
   # Our additions, switched off.
-  statistics: 0
   cues: false
   mirror: false
   balance: false

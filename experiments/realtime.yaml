@@ -5,8 +5,12 @@ data:
 branches:
   attention:
     model:
-      init_args:
+      init_args: &cubes
         {backbone: mobilenetv3_large_100.ra_in1k, size: 160, grid: 3, person_size: 160, fps: 3.3, frames: 16, window: 4}
+  probe:
+    model: {init_args: *cubes}
+  ridge:
+    model: {init_args: {steps: 16}}
   pose:
     model:
       init_args: {steps: 16, crop: 0.4}  # a window often holds only a part of an action

@@ -1,128 +1,143 @@
-"""What the branches share: the steps, the optimiser and the metric."""
+"""Base LightningModules for one input stream."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Generic, Literal, NotRequired, TypedDict, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
-from pytorch_lightning import LightningModule
-from pytorch_lightning.utilities.types import OptimizerLRScheduler
-from torch import Tensor
+from torch import Tensor, autocast
+from torch.utils.data import DataLoader
 
 from actrec.errors import ActrecError
 from actrec.features.base import Extractor
-from actrec.layouts import Layout
-from actrec.metrics import cross_entropy, make_metric, metric_name, update_metric
 from actrec.layers.balance import class_weights, score_gains
+from actrec.layers.base import Net
 from actrec.layers.classifier import Classifier
 from actrec.layers.matrix import FeatureMatrix
-from actrec.layers.skeleton.statistics import Ridge
+from actrec.layers.ridge import Ridge
+from actrec.layers.sampling import Sampler
 from actrec.layers.svm import LinearSVM
-from actrec.records import Labels
+from actrec.metrics import cross_entropy, make_metric, metric_name, update_metric
+from actrec.scores import Scores
+from actrec.training.data import ActionData
+from actrec.training.dataset import Batch, DataSpec
+from actrec.training.module import BaseModule, GradientModule
+from actrec.training.run_folder import pack_run
 
-_COUNTS = {"blocks", "frames", "gap", "grid", "hidden", "layers", "size", "width", "window"}
 _CALIBRATION_CLIPS = 2048
 
-Item = TypeVar("Item")
-
-
-class Batch(TypedDict):
-    features: Tensor  # (clips, frames, ...), float16, padded with zeros
-    lengths: Tensor  # (clips,), frames before the padding
-    targets: Tensor  # (clips, classes), 0 or 1
-    groups: Tensor  # (clips,), equal for clips that must stay on one side of a split
-    supervision: NotRequired[Tensor]  # (clips, frames, ...): see `Branch.supervision`
-
-
-@dataclass(frozen=True)
-class Mapped(Generic[Item]):
-    """Like `map`, but it can be gone through again, without keeping its items."""
-
-    function: Callable[[Any], Item]
-    items: Iterable[Any]
-
-    def __iter__(self) -> Iterator[Item]:
-        return map(self.function, self.items)
-
-
-@dataclass(frozen=True)
-class Task:
-    """What a branch must know of the data to size its network."""
-
-    labels: Labels
-    shape: tuple[int, ...]  # of one frame's features
-    layout: Layout | None
+AnyNet = TypeVar("AnyNet", bound=Net)
 
 
 @dataclass(kw_only=True, eq=False)
-class Branch(LightningModule):
-    """One cue. A subclass says what it extracts, which network it trains and, if need be, its loss.
+class BaseBranch(BaseModule):
+    """One model on one extractor's features. A subclass gives `extractor` and `make_classifier`.
 
     Args:
-        lr: The peak learning rate.
-        weight_decay: The strength of the weight decay.
-        optimizer: "adamw" decouples the decay and has a warm-up and a cosine schedule. "adam" is
-            the papers' own: an L2 penalty and a constant rate.
-        label_smoothing: The share of each target that is spread over all classes.
         balance: Let a rare class count as much as a usual one. False favours the common classes, which
             can raise plain accuracy.
     """
 
-    lr: float = 2e-3
-    weight_decay: float = 0.05
-    optimizer: Literal["adamw", "adam"] = "adamw"
-    label_smoothing: float = 0.1
     balance: bool = True
 
-    takes_steps: ClassVar[bool] = True  # without gradient steps, there is nothing for several devices to share
-
     def __post_init__(self) -> None:
-        super().__init__()
-        for setting in fields(self):
-            value, least = getattr(self, setting.name), int(setting.name in _COUNTS)
-            if isinstance(value, int | float) and value < least:
-                raise ActrecError(f"{setting.name} is {value}. Make it at least {least}.")
-            if setting.name in ("dropout", "label_smoothing") and value >= 1:
-                raise ActrecError(f"{setting.name} is {value}. Give a share below 1.")
+        super().__post_init__()
+        self.initial_weights: Callable[[Net], dict[str, Tensor]] | None = None  # set it to fine-tune
+        self._calibrated = False
+        self._packed_run: Callable[[], bytes] | bytes = b""
 
     def extractor(self) -> Extractor:
+        raise NotImplementedError
+
+    def make_classifier(self, spec: DataSpec) -> Classifier:
         raise NotImplementedError
 
     def supervision(self) -> Extractor | None:
         """Extracts further targets of the training clips. Prediction never runs it. They are zero where it abstains."""
         return None
 
+    def calibrate(self, batches: Iterable[Batch]) -> None:
+        """Fit buffers to the training clips, or a sample of many, in evaluation mode, before any gradient step."""
+
+    def fit_head(self, batches: Iterable[Batch]) -> None:
+        """Fit buffers to the training clips, in evaluation mode, whenever new weights are validated or saved.
+
+        The batches can be gone through several times. Collect features in a `FeatureMatrix`, as they may not fit.
+        """
+
+    def epochs(self, clips: int) -> int:
+        """How long an experiment trains it unless `trainer.max_epochs` says."""
+        return 1
+
     @property
     def start_digest(self) -> str | None:
         """Identify the weights that training starts from, if they are not random."""
         return None
 
-    def make_classifier(self, task: Task) -> Classifier:
-        raise NotImplementedError
+    @property
+    def net(self) -> Any:
+        return self.classifier.net
 
-    def epochs(self, clips: int) -> int:
-        """How long to train unless `trainer.max_epochs` says. On few clips, more epochs only memorise them."""
-        return min(max(clips // 100, 6), 20)
+    def make_net(self, kind: type[AnyNet], spec: DataSpec, **sizes: Any) -> AnyNet:
+        """A network whose fields take `sizes`, the data's classes, and this branch's settings of the same names."""
+        known: dict[str, Any] = vars(self) | {"classes": len(spec.classes), "multilabel": spec.multilabel} | sizes
+        return kind(**{each.name: known[each.name] for each in fields(kind) if each.name in known})
 
-    def build(self, task: Task) -> None:
-        self.task = task
-        self.start: dict[str, Tensor] = {}  # weights to fine-tune, with the buffers that they were trained with
-        self.classifier = self.make_classifier(task)
-        self.metric = make_metric(task.labels)
+    def build(self, spec: DataSpec, sampler: Sampler, net: Net) -> None:  # type: ignore[override]
+        super().build(spec, sampler, net)
+        self.spec, self.classifier = spec, Classifier(sampler, net)
+        self.val_metric, self.test_metric = make_metric(spec.labels), make_metric(spec.labels)
         self.class_weights: Tensor
-        self.register_buffer("class_weights", torch.ones(len(task.labels.names)))
+        self.register_buffer("class_weights", torch.ones(len(spec.classes)))
 
-    def calibrate(self, batches: Iterable[Batch]) -> None:
-        """Fit buffers to the training clips, or a sample of many, in evaluation mode, before the gradient steps."""
+    def setup(self, stage: str) -> None:
+        if not isinstance(data := self.trainer.datamodule, ActionData):  # type: ignore[attr-defined]
+            if stage == "fit" or not self.parts:
+                raise ActrecError("A branch is sized by its data module. Give one: trainer.fit(model, data).")
+        elif self.parts:
+            self.spec.require_like(data.spec)
+        else:
+            classifier = self.make_classifier(data.spec)
+            self.build(data.spec, classifier.sampler, classifier.net)
 
-    def fit_head(self, batches: Iterable[Batch]) -> None:
-        """Fit buffers to the training clips, in evaluation mode, after the gradient steps.
+    def forward(self, features: Tensor | Batch, lengths: Tensor | None = None) -> Tensor:
+        """A batch, or padded (clips, steps, ...) features, to (clips, classes) logits. An empty clip gets NaN."""
+        if not isinstance(features, Tensor):
+            return self(features["features"], features["lengths"])
+        if lengths is None:
+            lengths = torch.full((len(features),), features.shape[1], device=features.device)
+        with autocast(features.device.type, enabled=False):  # scores are those that prediction gives
+            return self.classifier(features, lengths.clamp(min=1)).masked_fill(lengths[:, None] == 0, torch.nan)
 
-        The batches can be gone through several times. Collect features in `FeatureMatrix`, as all may not fit in memory.
-        """
+    def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        smoothing = getattr(self, "label_smoothing", 0.0)
+        return cross_entropy(logits, targets, self.spec.multilabel, smoothing, self.class_weights)
 
-    def pool_clips(self, batches: Iterable[Batch], pool: Callable[[Tensor], Tensor]) -> tuple[FeatureMatrix, Tensor, Tensor]:
+    def validation_step(self, batch: Batch) -> None:
+        update_metric(self.val_metric, logits := self(batch), batch["targets"])
+        loss = self.cross_entropy(logits, batch["targets"]).mean()
+        self.log("val/loss", loss, batch_size=len(logits), sync_dist=True)
+        self.log(f"val/{metric_name(self.spec.labels)}", self.val_metric, prog_bar=True, batch_size=len(logits))
+
+    def test_step(self, batch: Batch) -> None:
+        update_metric(self.test_metric, logits := self(batch), batch["targets"])
+        self.log(f"test/{metric_name(self.spec.labels)}", self.test_metric, batch_size=len(logits))
+
+    def predict_step(self, batch: Batch) -> Tensor:
+        return self(batch)
+
+    @torch.no_grad()
+    def score(self, loader: DataLoader) -> Scores:
+        """The logits of one of a data module's loaders, by clip id. It runs on this process alone."""
+        logits = [self.eval()(batch).cpu().numpy() for batch in _OnDevice(loader, self)]
+        blank = np.empty((0, len(self.spec.classes)), np.float32)
+        return Scores(tuple(loader.dataset.ids), self.spec.classes, np.concatenate([blank, *logits]))  # type: ignore[attr-defined]
+
+    def pool_clips(
+        self, batches: Iterable[Batch], pool: Callable[[Tensor], Tensor]
+    ) -> tuple[FeatureMatrix, Tensor, Tensor]:
         """Each clip's mean of `pool` over its test views, its targets and its group."""
         rows, targets, groups = FeatureMatrix(), [], []
         for batch in batches:
@@ -133,72 +148,103 @@ class Branch(LightningModule):
             groups.append(batch["groups"])
         return rows, torch.cat(targets), torch.cat(groups)
 
+    def on_fit_start(self) -> None:
+        data: ActionData = self.trainer.datamodule  # type: ignore[attr-defined]
+        self._targets, self._head_step = torch.from_numpy(data.train_set.targets), -1
+        self._packed_run = partial(pack_run, data.prepared, data.split, self.spec, type(self).__name__.lower())
+        if self.balance:
+            self.class_weights.copy_(class_weights(self._targets))
+        if self.closed_form or not self._calibrated:  # trained weights rely on their calibration
+            self._without_gradients(self.calibrate, _CALIBRATION_CLIPS)
+            self.net.load_state_dict(self.initial_weights(self.net) if self.initial_weights else {}, strict=False)
+            self._calibrated = True
+
+    def _without_gradients(self, fit: Callable[[Iterable[Batch]], None], most: int | None = None) -> None:
+        """The clips are the same on every rank, so that all fit the same buffers."""
+        training = self.training
+        with torch.no_grad():
+            fit(_OnDevice(self.trainer.datamodule.training_clips(most), self.eval()))  # type: ignore[attr-defined]
+        self.train(training)
+
+    def _update_head(self) -> None:
+        """Fit the head to the present weights, unless that is done."""
+        trainer, step = self.trainer, 0 if self.closed_form else self.global_step
+        if trainer.state.fn == "fit" and not trainer.state.finished and step != self._head_step:
+            self._head_step = step
+            self._without_gradients(self.fit_head)
+            for head in self.modules():
+                if self.balance and isinstance(head, LinearSVM | Ridge):
+                    head.amplify(score_gains(self._targets).to(self.device))
+
+    def on_validation_start(self) -> None:
+        self._update_head()
+
+    def on_train_end(self) -> None:
+        self._update_head()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """The checkpoint holds the whole model, and the rest of a run's folder for `actrec.Recognizer`."""
+        self._update_head()
+        if callable(self._packed_run):
+            self._packed_run = self._packed_run()
+        checkpoint |= {"state_dict": self.state_dict(), "actrec_run": self._packed_run}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._calibrated, self._packed_run = True, checkpoint.get("actrec_run", b"")
+
+
+@dataclass(frozen=True)
+class _OnDevice:
+    """A loader's batches on a module's device. It can be gone through again."""
+
+    loader: DataLoader
+    module: BaseBranch
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (self.module.transfer_batch_to_device(batch, self.module.device, 0) for batch in self.loader)
+
+
+@dataclass(kw_only=True, eq=False)
+class Branch(BaseBranch, GradientModule):
+    """A branch whose network is trained by gradient steps. A subclass may give its own `loss`.
+
+    Args:
+        label_smoothing: The share of each target that is spread over all classes.
+    """
+
+    label_smoothing: float = 0.1
+
+    def epochs(self, clips: int) -> int:
+        return min(max(clips // 100, 15), 20)
+
     def loss(self, inputs: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
         """The loss on one training view of each clip: (clips, steps, ...) and (clips, steps)."""
-        return self.cross_entropy(self.classifier.net(inputs, mask), targets).mean()
+        return self.cross_entropy(self.net(inputs, mask), targets).mean()
 
-    def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return cross_entropy(logits, targets, self.task.labels.multilabel, self.label_smoothing, self.class_weights)
+    def training_view(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        inputs, mask = self.classifier.sample(batch["features"], batch["lengths"])
+        return inputs[:, 0], mask[:, 0]
 
     def training_step(self, batch: Batch) -> Tensor:
-        inputs, mask = self.classifier.sample(batch["features"], batch["lengths"])
-        loss = self.loss(inputs[:, 0], mask[:, 0], batch["targets"])
-        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(inputs), sync_dist=True)
-        return loss
+        return self.log_loss(self.loss(*self.training_view(batch), batch["targets"]), len(batch["targets"]))
 
-    def validation_step(self, batch: Batch) -> None:
-        logits = self.predict_step(batch)
-        update_metric(self.metric, logits, batch["targets"])
-        loss = self.cross_entropy(logits, batch["targets"]).mean()
-        self.log("val/loss", loss, batch_size=len(logits), sync_dist=True)
-        self.log(f"val/{metric_name(self.task.labels)}", self.metric)
 
-    def predict_step(self, batch: Batch) -> Tensor:
-        return self.classifier(batch["features"], batch["lengths"])
+@dataclass(kw_only=True, eq=False)
+class ClosedFormBranch(BaseBranch):
+    """A branch that `calibrate` and `fit_head` fit, with its weights as buffers.
 
-    def on_fit_start(self) -> None:
-        if self.trainer.ckpt_path:  # the checkpoint holds the calibration, and weights that are further on
-            return
-        if self.balance:
-            self.class_weights.copy_(class_weights(self._training_targets()))
-        self.eval()
-        with torch.no_grad():
-            self.calibrate(self._training_clips(_CALIBRATION_CLIPS))
-        self.classifier.net.load_state_dict(self.start, strict=False)
-        self.train()
+    Lightning validates and saves only after a step, so its fit is one step that does nothing.
+    """
 
-    def on_fit_end(self) -> None:
-        self.eval().to(self.trainer.strategy.root_device)  # Lightning has moved it back to the CPU
-        with torch.no_grad():
-            self.fit_head(self._training_clips())
-        self.cpu()
-        for head in self.modules():
-            if self.balance and isinstance(head, LinearSVM | Ridge):
-                head.amplify(score_gains(self._training_targets()))
+    closed_form = True
 
-    def _training_targets(self) -> Tensor:
-        return torch.from_numpy(self.trainer.datamodule.train.targets)  # type: ignore[attr-defined]
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and self.trainer.world_size > 1:
+            raise ActrecError(f"{type(self).__name__} has no gradients to share. Give its Trainer devices=1.")
+        super().setup(stage)
 
-    def _training_clips(self, most: int | None = None) -> Iterable[Batch]:
-        """The same on every rank, so that all fit the same buffers."""
-        loader = self.trainer.datamodule.training_clips(most)  # type: ignore[attr-defined]
-        return Mapped(lambda batch: self.transfer_batch_to_device(batch, self.device, 0), loader)
+    def configure_optimizers(self) -> None:
+        return None
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        if self.optimizer == "adam":
-            return torch.optim.Adam(self.parameters(), self.lr, weight_decay=self.weight_decay, foreach=True)
-        groups = [
-            {"params": [p for p in self.parameters() if p.ndim > 1], "weight_decay": self.weight_decay},
-            {"params": [p for p in self.parameters() if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
-        optimizer = torch.optim.AdamW(
-            groups, self.lr, fused=self.device.type == "cpu" and self.trainer.precision == "32-true"
-        )
-        steps = max(self.trainer.estimated_stepping_batches, 1)
-
-        def rate(step: int) -> float:
-            return min(1, (step + 1) / (0.1 * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
-
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+    def training_step(self, batch: Batch) -> None:
+        self.trainer.should_stop = True

@@ -1,43 +1,65 @@
 from argparse import Namespace
+from contextlib import ExitStack
 from pathlib import Path
 
 from actrec.console import say
+from actrec.experiment.config import load_experiment
+from actrec.experiment.launch import launch
+from actrec.experiment.options import print_help
+from actrec.experiment.output import require_room, reserved
+from actrec.experiment.recipe import as_yaml
+from actrec.experiment.runner import Plan, fit_branches, fit_fusions, make_plan, open_run
+from actrec.experiment.training import quieten_lightning
 from actrec.features.cache_space import in_use
 from actrec.reporting.dashboard import Dashboard, trial
 from actrec.reporting.page.report import Chapter, require_room_for_report, write_report
 from actrec.reporting.results import print_results, summarise
-from actrec.storage.run_files import REPORT
 from actrec.runs import Run
 from actrec.storage.files import write_json
-from actrec.experiment.config import load_experiment
-from actrec.training.engine import quieten_lightning
-from actrec.experiment.runner import Prepared, prepare, train
-from actrec.experiment.output import require_room, reserved
-from actrec.experiment.launch import Ranks
+from actrec.storage.run_files import REPORT
+from actrec.training.extraction import Strategy, require_shared
 
 
 def main(args: Namespace) -> int:
     quieten_lightning()
-    experiment = load_experiment(args.experiment, args.overrides)
-    run = Run(_folder(args.out, experiment.name).expanduser())
-    ranks = Ranks.launch(experiment.branches.values())
-    if not ranks.is_first:
-        ranks.serve()
+    if args.help_on:
+        print_help(args.experiment, args.overrides, *args.help_on)
         return 0
-    with reserved(run) as run_lock, in_use() as cache_lock:
-        require_room(run, experiment)
-        if not args.no_report:
-            require_room_for_report(run.root / REPORT)
-        ranks.require_shared([run_lock, cache_lock])
-        _run(prepare(experiment, run, ranks), ranks, args)
-    say(f"The run is in {run.root}.")
+    experiment = load_experiment(args.experiment, args.overrides)
+    if args.print_config:
+        branches = experiment.settings["branches"] | dict.fromkeys(experiment.left_out)
+        print(as_yaml(experiment.settings | {"branches": branches}), end="")
+        return 0
+    run = Run(_folder(args.out, experiment.name).expanduser())
+    trying = any(stage.settings["trainer"]["fast_dev_run"] for stage in experiment.branches.values())
+    with launch(experiment.branches.values()) as strategy, ExitStack() as held:
+        locks = [held.enter_context(in_use())]
+        if strategy.is_global_zero and not trying:
+            locks.append(held.enter_context(reserved(run)).absolute())
+            require_room(run, experiment)
+            if not args.no_report:
+                require_room_for_report(run.root / REPORT)
+        require_shared(strategy.broadcast(locks))
+        (_try if trying else _run)(make_plan(experiment, run, strategy), strategy, args)
     return 0
 
 
-def _run(prepared: Prepared, ranks: Ranks, args: Namespace) -> None:
-    run = prepared.run
-    with Dashboard(prepared) as dashboard:
-        train(prepared, ranks)
+def _try(plan: Plan, strategy: Strategy, args: Namespace) -> None:
+    firsts = {fit.branch: fit for fit in reversed(plan.fits) if fit.stage.settings["trainer"]["fast_dev_run"]}
+    fit_branches(plan, [fit for fit in reversed(firsts.values()) if fit.train_clips], strategy, lambda _: [])
+    say(f"fast_dev_run: {', '.join(reversed(firsts))} ran through. Nothing was scored, and no run was written.")
+
+
+def _run(plan: Plan, strategy: Strategy, args: Namespace) -> None:
+    run, first = plan.run, strategy.is_global_zero
+    folders = strategy.broadcast({fit.folder for fit in open_run(plan)} if first else None)
+    pending = [fit for fit in plan.fits if fit.folder in folders]
+    if not first:
+        fit_branches(plan, pending, strategy, lambda _: [])
+        return
+    with Dashboard(plan, pending) as dashboard:
+        fit_branches(plan, pending, strategy, dashboard.loggers)
+        fit_fusions(plan)
         results = summarise(run)
         write_json(run.results_file, results)
         print_results(results)
@@ -46,6 +68,7 @@ def _run(prepared: Prepared, ranks: Ranks, args: Namespace) -> None:
             _explain(run, dashboard, args)
         except Exception as error:  # hours of training are not failed by their report
             say(f"The run is finished, but its report failed: {error}. Try `actrec report {run.root}`.")
+    say(f"The run is in {run.root}.")
 
 
 def _folder(out: Path | None, name: str) -> Path:

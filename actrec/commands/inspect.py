@@ -1,8 +1,8 @@
 import json
 from argparse import Namespace
 
-from actrec.reporting.inspection import inspect_data, print_inspection
 from actrec.experiment.config import load_experiment
+from actrec.reporting.inspection import inspect_data, print_inspection
 from actrec.training.engine import quieten_lightning
 
 

@@ -5,23 +5,23 @@ from typing import Any
 
 from actrec.console import say
 from actrec.errors import BadFile
-from actrec.export.graphs import write_pose
-from actrec.features.cache_space import in_use
-from actrec.pose.trainable.targets import KNOWN_3D
-from actrec.pose.trainable.network import PoseNet, load_pose_net, require_buildable
-from actrec.storage.outputs import Output
-from actrec.pose.trained import CARD, FORMAT, GRAPH, graph_digest
-from actrec.reporting.tables import percent, print_table
-from actrec.storage.run_files import CHECKPOINTS
-from actrec.runs import METRICS, WEIGHTS, Run
-from actrec.storage.files import atomic, write_bytes, write_json
-from actrec.training.engine import quieten_lightning
+from actrec.experiment.launch import Ranks
 from actrec.experiment.output import reserved
 from actrec.experiment.pose_config import Recipe, load_recipe
-from actrec.pose.trainable.pictures import Examples
-from actrec.pose.trainable.data import TOLERANCES, PoseFit, gather_examples, lacking, score
-from actrec.experiment.launch import Ranks
 from actrec.experiment.recipe import write_config
+from actrec.export.graphs import write_pose
+from actrec.features.cache_space import in_use
+from actrec.pose.trainable.data import TOLERANCES, PoseFit, gather_examples, lacking, score
+from actrec.pose.trainable.network import PoseNet, load_pose_net, require_buildable
+from actrec.pose.trainable.pictures import Examples
+from actrec.pose.trainable.targets import KNOWN_3D
+from actrec.pose.trained import CARD, FORMAT, GRAPH, graph_digest
+from actrec.reporting.tables import percent, print_table
+from actrec.runs import METRICS, WEIGHTS, Run
+from actrec.storage.files import atomic, write_bytes, write_json
+from actrec.storage.outputs import Output
+from actrec.storage.run_files import CHECKPOINTS
+from actrec.training.engine import quieten_lightning
 
 
 class _Folder(Run):

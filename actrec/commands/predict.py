@@ -11,8 +11,8 @@ from actrec.inference.predictor import Prediction
 from actrec.inference.probabilities import Probabilities
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.render import render_clip
-from actrec.storage.outputs import free_names
 from actrec.storage.files import require_writable
+from actrec.storage.outputs import free_names
 
 _TOP = 3
 

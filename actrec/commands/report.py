@@ -4,8 +4,8 @@ from pathlib import Path
 from actrec.console import say
 from actrec.errors import BadFile
 from actrec.reporting.page.report import Chapter, require_room_for_report, write_report
-from actrec.storage.run_files import REPORT
 from actrec.runs import Run
+from actrec.storage.run_files import REPORT
 
 
 def main(args: Namespace) -> int:

@@ -16,13 +16,13 @@ from actrec.errors import ActrecError, BadFile
 from actrec.features.threads import library_threads
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.render import Movie, TimelineMovie, caption
+from actrec.inference.timeline import Timeline
 from actrec.inference.timeline.segment_files import clock, write_csv, write_vtt
 from actrec.inference.timeline.segments import Segment
-from actrec.inference.timeline import Timeline
 from actrec.inference.timeline.watch import Watch
-from actrec.storage.outputs import Output, free_names
 from actrec.readers.video.stream import TimedFrame, VideoSource
 from actrec.storage.files import scratch_for
+from actrec.storage.outputs import Output, free_names
 
 _ROW = "{:<12}  {:<12}  {:>6}  {:>5}  {}"
 

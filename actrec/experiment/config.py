@@ -1,6 +1,7 @@
 """An experiment's YAML file and overrides, checked whole before any work starts."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,14 +11,16 @@ import yaml
 from jsonargparse import ArgumentError
 from pytorch_lightning.cli import LightningArgumentParser
 
-from actrec.branches.base import Branch
+from actrec.branches.base import BaseBranch
 from actrec.errors import ActrecError
-from actrec.fusion import Fusion
-from actrec.training.data import ActionData
 from actrec.experiment.recipe import KINDS, read_config
 from actrec.experiment.stage import StageConfig, refusal
+from actrec.fusion import Fusion
+from actrec.storage.migrations import SPLIT_OFF
+from actrec.training.data import ActionData
 
 _PATHS = ("root", "manifest", "estimator")
+_FOR_EVERY_BRANCH = ("trainer", "optimizer", "lr_scheduler")
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,17 @@ class Experiment:
     branches: dict[str, StageConfig]
     fusions: dict[str, StageConfig]
     settings: dict[str, Any]  # resolved; as YAML it runs the same experiment again
+    left_out: list[str]  # the file's branches that are switched off
 
 
 def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
-    config = read_config(name)
-    trainer, model = config.pop("trainer", None) or {}, config.pop("model", None) or {}
+    given = list(pairs(overrides))
+    config = read_config(name, later=[value for key, value in given if key == "config"])
+    for_all: dict[str, Any] = {"trainer": {}} | {
+        key: value for key in _FOR_EVERY_BRANCH if (value := config.pop(key, None))
+    }
+    model = config.pop("model", None) or {}
+    given = _split_off(model, [(key, value) for key, value in given if key != "config"], config.get("branches") or {})
     sections = {f"{kind}.{key}": value for kind in KINDS for key, value in (config.pop(kind, None) or {}).items()}
     sections["fusion"] = config.pop("fusion", {"model": "actrec.Fusion"})
     known = set(sections)
@@ -44,7 +53,7 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
     shared = []
     general = []
     own: dict[str, list[str]] = {key: [] for key in sections}
-    for key, value in pairs(overrides):
+    for key, value in given:
         section = next((each for each in own if f"{key}.".startswith(f"{each}.")), None)
         if key in known and value == "null":
             sections.pop(key, None)
@@ -52,7 +61,7 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
             own[section].append(f"--{key.removeprefix(section + '.')}={value}")
         elif key.startswith(("branches", "fusion")):
             raise ActrecError(f"--{key} names no stage of {name}. Its stages are {', '.join(own)}.")
-        elif key.startswith(("trainer.", "model.")):
+        elif key.startswith(("trainer.", "model.")) or key.partition(".")[0] in _FOR_EVERY_BRANCH:
             shared.append(f"--{key}={value}")
         else:
             general.append(argument(key, value))
@@ -61,7 +70,7 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
     branches, fusions = {}, {}
     for key, section_config in sections.items():
         if key.startswith("branches."):
-            stage = StageConfig(key, Branch, (as_config({"trainer": trainer}), as_config(section_config)))
+            stage = StageConfig(key, BaseBranch, (as_config(for_all), as_config(section_config)))
             # Later arguments win, so a branch's own overrides beat the shared ones, which beat the file.
             defaults = [each for each in in_file if not _sets(section_config, each)]
             args = (*stage.args, *(each for each in [*defaults, *shared] if _takes(stage, each)), *own[key])
@@ -76,7 +85,16 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
     settings["fusions"] = {key: {"model": stage.settings["model"]} for key, stage in fusions.items()}
     settings["fusion"] = settings["fusions"].pop("fusion", None)
     seed, workers = settings["seed_everything"], settings["workers"]
-    return Experiment(Path(name).stem, seed, workers, settings["init_from"], data, branches, fusions, settings)
+    off = sorted(key.removeprefix("branches.") for key in known - sections.keys() if key.startswith("branches."))
+    return Experiment(Path(name).stem, seed, workers, settings["init_from"], data, branches, fusions, settings, off)
+
+
+def _split_off(model: dict[str, Any], given: list[tuple[str, str]], branches: dict[str, Any]) -> list[tuple[str, str]]:
+    """`statistics` and `probe` are no branch's settings. Given as 0 for all branches, they leave out a linear one."""
+    shared = {f"model.{key}": str(model.pop(key)) for key in SPLIT_OFF if key in model} | dict(given)
+    off = [name for key, (name, _) in SPLIT_OFF.items() if shared.get(f"model.{key}") in ("0", "0.0")]
+    kept = [each for each in given if not re.search(rf"(^|\.)model\.(init_args\.)?({'|'.join(SPLIT_OFF)})$", each[0])]
+    return kept + [(f"branches.{name}", "null") for name in off if name in branches]
 
 
 def load_data(settings: dict[str, Any] | None, overrides: Sequence[str]) -> ActionData:
@@ -87,7 +105,8 @@ def load_data(settings: dict[str, Any] | None, overrides: Sequence[str]) -> Acti
 
 def argument(key: str, value: str) -> str:
     setting = key.rpartition(".")[2]
-    if key.startswith("data.") and setting in (*_PATHS, "group_pattern") and value != "null":
+    own = key.replace(".init_args", "") == f"data.{setting}"
+    if own and setting in (*_PATHS, "group_pattern") and value != "null":
         return as_config({"data": {"init_args": {setting: value}}})  # YAML would take "[old]" for a list
     return f"--{key}={value}"
 
@@ -100,8 +119,8 @@ def _sets(section: dict[str, Any], override: str) -> bool:
 
 def _takes(stage: StageConfig, override: str) -> bool:
     """A shared --model.NAME reaches the branches that have a setting NAME."""
-    section, setting, *_ = override.partition("=")[0].replace(".init_args", "").split(".")
-    return section != "--model" or setting in stage.settings["model"]["init_args"]
+    section, *names = override.partition("=")[0].replace(".init_args", "").split(".")
+    return section != "--model" or names[0] in stage.settings["model"]["init_args"]
 
 
 def as_config(settings: object) -> str:
@@ -143,7 +162,7 @@ def _general(name: str, args: list[str]) -> tuple[ActionData, dict[str, Any]]:
 def pin_paths(data: object, settings: dict[str, Any]) -> None:
     """Make the data's paths absolute, so that saved settings run from any folder."""
     for setting in _PATHS:
-        if (path := getattr(data, setting, None)) and (path.expanduser().exists() or setting == "root"):
+        if isinstance(path := getattr(data, setting, None), Path) and (path.expanduser().exists() or setting == "root"):
             settings[setting] = str(path.expanduser().absolute())
 
 
@@ -158,6 +177,8 @@ def _check(name: str, branches: dict[str, StageConfig], fusions: dict[str, Stage
             raise ActrecError(f"{stage.key} has no model. Give it one, such as `model: {{class_path: actrec.Pose}}`.")
     for stage in branches.values():
         stage.module().extractor()
+        stage.trainer_arguments()
+        stage.bare_trainer()
     for stage in fusions.values():
-        if unknown := set(stage.build(logger=False, accelerator="cpu")[0].branches or ()) - set(branches):
+        if unknown := set(stage.module().branches or ()) - set(branches):
             raise ActrecError(f"{stage.key}: no branch is named {min(unknown)}. Choose from {', '.join(branches)}.")

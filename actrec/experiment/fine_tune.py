@@ -5,21 +5,22 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from actrec.branches.base import Task
 from actrec.console import say
 from actrec.errors import ActrecError
+from actrec.experiment.stage import StageConfig
+from actrec.features.backbones.pinning import inherit_backbones
 from actrec.features.base import Extractor
 from actrec.features.clip import JointSource
-from actrec.layers.base import Net
-from actrec.layers.standardise import Standardise
+from actrec.layers.base import Mixture, Net
 from actrec.layers.saving import load_net
+from actrec.layers.standardise import Standardise
 from actrec.runs import MODEL, WEIGHTS, Run
-from actrec.storage.specs import from_spec, to_spec
 from actrec.storage.files import digest, file_digest
+from actrec.storage.specs import from_spec, to_spec
 from actrec.training.catalog import Catalog
+from actrec.training.dataset import DataSpec
 from actrec.training.history import content_of, learnt_by_fold, match_classes
 from actrec.training.splits import Splits
-from actrec.experiment.stage import StageConfig
 
 _TIMING = ("frames", "fps", "max_frames", "speed_rate")  # these change the frames' timing, not what their features mean
 
@@ -52,9 +53,10 @@ class FineTune:
         self.source_folds: list[int] = []  # the one that each of the experiment's folds starts from
         self._starts: dict[tuple[int, str], Start | None] = {}
 
-    def check(self, extractors: dict[str, Extractor], joints: JointSource, catalog: Catalog) -> None:
-        """Refuse, before any extraction, features that the source's weights have never seen."""
+    def check(self, extractors: dict[str, Extractor], joints: JointSource, catalog: Catalog) -> dict[str, Extractor]:
+        """Give the extractors with the source's backbones. Features that its weights have never seen are refused."""
         theirs = self.source.manifest["branches"]
+        extractors = inherit_backbones(extractors, {name: from_spec(spec) for name, spec in theirs.items()})
         shared = [name for name in extractors if name in theirs]
         if not shared:
             raise self._misfit(f"it has none of the branches {', '.join(extractors)}, only {', '.join(theirs)}")
@@ -76,6 +78,7 @@ class FineTune:
         )
         if fresh := [name for name in extractors if name not in theirs]:
             catalog.notes.append(f"The source run has no {', '.join(fresh)}, so that is trained from scratch.")
+        return extractors
 
     def without_leaks(self, splits: Splits, catalog: Catalog) -> Splits:
         """Pair each fold with the source model that knows least of its test clips, and drop those that it knows."""
@@ -114,12 +117,12 @@ class FineTune:
             )
         return replace(splits, folds=folds)
 
-    def start(self, fold: int, branch: str, stage: StageConfig, task: Task) -> Start | None:
+    def start(self, fold: int, branch: str, stage: StageConfig, spec: DataSpec) -> Start | None:
         """None where the source has no such model."""
         key = self.source_folds[fold], branch
         if key not in self._starts:
             has_model = branch in self.source.manifest["branches"] and (self.source.stage(*key) / MODEL).exists()
-            self._starts[key] = self._load(*key, stage, task) if has_model else None
+            self._starts[key] = self._load(*key, stage, spec) if has_model else None
         return self._starts[key]
 
     def inherited(self) -> list[list[dict[str, Any]]]:
@@ -136,16 +139,17 @@ class FineTune:
         say(f"To resume or repeat this experiment, give --init_from {moved}.")
         return str(moved)
 
-    def _load(self, fold: int, branch: str, stage: StageConfig, task: Task) -> Start:
-        if (theirs := tuple(self.source.manifest["shapes"][branch])) != task.shape:
+    def _load(self, fold: int, branch: str, stage: StageConfig, spec: DataSpec) -> Start:
+        if (theirs := tuple(self.source.manifest["shapes"][branch])) != spec.shape:
             raise ActrecError(
                 f"Cannot start from {self.source.root}: a frame's features for {branch} have the shape {theirs} "
-                f"there and {task.shape} here, as when 2D joints meet 3D ones. Give data of the same kind, "
+                f"there and {spec.shape} here, as when 2D joints meet 3D ones. Give data of the same kind, "
                 f"or leave the branch out with --branches.{branch}=null."
             )
         folder = self.source.stage(fold, branch)
-        new = stage.module().make_classifier(replace(task, labels=self.source.labels)).net
+        new = stage.module().make_classifier(replace(spec, classes=self.source.labels.names)).net
         old = load_net(folder)  # after the branch has imported its network's class
+        old = old.network if isinstance(old, Mixture) else old
         if _shapes(old) != _shapes(new):
             raise self._misfit(f"its {branch} network has another size ({_difference(to_spec(old), to_spec(new))})")
         wider = _shapes(replace(old, classes=old.classes + 1))

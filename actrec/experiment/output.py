@@ -12,6 +12,11 @@ from filelock import FileLock, Timeout
 
 from actrec.console import say
 from actrec.errors import ActrecError, BadFile
+from actrec.experiment.callbacks import drop_if_damaged
+from actrec.experiment.config import Experiment
+from actrec.experiment.fit import Fit
+from actrec.runs import METRICS, Run
+from actrec.storage.files import SCRATCH, writing_in
 from actrec.storage.outputs import Output
 from actrec.storage.run_files import (
     ESTIMATOR_FILES,
@@ -24,11 +29,6 @@ from actrec.storage.run_files import (
     tables_folder,
     unrecorded_run,
 )
-from actrec.runs import METRICS, Run
-from actrec.storage.files import SCRATCH, writing_in
-from actrec.experiment.config import Experiment
-from actrec.experiment.fit import Fit
-from actrec.experiment.callbacks import drop_if_damaged
 
 _LOCK = ".actrec-lock"
 # W&B writes these itself. Our runs' ids have 12 digits, and those that W&B makes up have 8.

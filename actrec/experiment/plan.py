@@ -1,77 +1,76 @@
 """The fits that an experiment consists of."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 
-from actrec.branches.base import Task
-from actrec.layouts import Layout
-from actrec.records import Fold
-from actrec.runs import Run
-from actrec.storage.files import digest
-from actrec.training.dataset import Clips
+from actrec.errors import ActrecError
 from actrec.experiment.config import Experiment
-from actrec.training.extraction import Features
 from actrec.experiment.fine_tune import FineTune
 from actrec.experiment.fit import Fit
+from actrec.experiment.stage import StageConfig, on_validation
+from actrec.features.base import Extractor
+from actrec.features.store import FeatureIndex
+from actrec.records import Fold
+from actrec.runs import Run
 from actrec.storage.code import training_code
+from actrec.storage.files import digest
+from actrec.storage.specs import to_spec
+from actrec.training.data import ActionData
 from actrec.training.splits import Splits
-from actrec.experiment.stage import StageConfig
 
 
 def plan_fits(
-    experiment: Experiment,
-    run: Run,
-    splits: Splits,
-    features: dict[str, Features],
-    supervision: dict[str, Features],
-    layout: Layout,
-    tune: FineTune | None,
+    experiment: Experiment, run: Run, extractors: Mapping[str, Extractor], tune: FineTune | None
 ) -> list[Fit]:
-    def clips(branch: str, ids: Sequence[str], labelled: bool = True) -> Clips:
-        paths = features[branch].paths
-        rows = splits.rows(kept := [clip for clip in ids if clip in paths])
-        return Clips(kept, [paths[clip] for clip in kept], splits.targets[rows] * labelled, splits.groups[rows])
-
-    def supervised(branch: str, train: Clips) -> Clips:
-        paths = [supervision[branch].paths.get(clip) for clip in train.ids] if branch in supervision else []
-        return replace(train, supervision=paths) if any(paths) else train
-
-    fits = []
-    for number, fold in enumerate(splits.folds):
-        for title, split in _rounds(experiment, splits, fold):
-            for branch in features:
-                stage, final = experiment.branches[branch], title == "final"
-                train, val = supervised(branch, clips(branch, split.train)), clips(branch, split.val)
-                data = experiment.data.serving(train, val, stage.settings["data"]["batch_size"])
-                test = clips(branch, fold.test, labelled=False) if final else None
-                task = Task(splits.labels, features[branch].shape, layout)
-                inputs = [_contents(each) for each in (train, val, test) if each]
-                start = tune.start(number, branch, stage, task) if tune else None
-                settings = [stage.settings, data.batch_size, data.epoch_clips, experiment.seed, task]
-                key = digest(title, inputs, settings, _sources(stage), start and start.key)
-                folder = run.stage(number, branch if final else f"{branch}.{title}").absolute()
-                fits.append(Fit(branch, number, title, stage, data, test, task, experiment.seed, folder, key, start))
+    data, prepared, fits = experiment.data, experiment.data.prepared, list[Fit]()
+    for number, fold in enumerate(prepared.splits.folds):
+        rounds = list(_rounds(data, fold))
+        for branch, extractor in extractors.items():
+            stage, spec, first = experiment.branches[branch], prepared.spec(extractor), len(fits)
+            supervision, code = _module_facts(stage)
+            indices = [prepared.features[each] for each in (extractor, supervision) if each]
+            start = tune.start(number, branch, stage, spec) if tune else None
+            settings = [stage.settings, data.batch_size, data.epoch_clips, experiment.seed, to_spec(spec), code]
+            for title, split in rounds:
+                follows = fits[first:] if stage.watches_validation and not split.val else []
+                _require_validation(stage, split, bool(follows))
+                contents = [_contents(prepared.splits, split, index) for index in indices]
+                key = digest(title, contents, settings, start and start.key, [each.key for each in follows])
+                folder = run.stage(number, branch if title == "final" else f"{branch}.{title}").absolute()
+                clips, leaders = sum(c in indices[0].paths for c in split.train), tuple(f.folder for f in follows)
+                fits.append(
+                    Fit(branch, number, title, stage, data, split, clips, experiment.seed, folder, key, start, leaders)
+                )
     return fits
 
 
-def _rounds(experiment: Experiment, splits: Splits, fold: Fold) -> Iterator[tuple[str, Fold]]:
-    """The final fit scores the test clips. A user's own validation clips are never trained on."""
-    rounds = splits.validation_rounds(fold, experiment.data)
-    if rounds and (fold.val or not experiment.data.refit):
-        yield "final", rounds.pop(0)
-    else:
-        yield "final", replace(fold, val=())
-    yield from ((f"round{number + 1}", each) for number, each in enumerate(rounds))
+def _rounds(data: ActionData, fold: Fold) -> Iterator[tuple[str, Fold]]:
+    """The final fit comes last, and scores the test clips. A user's own validation clips are never trained on."""
+    rounds = [fold] if fold.val else data.prepared.splits.validation_rounds(fold, data.val_parts)[: data.val_rounds]
+    final = rounds.pop(0) if rounds and (fold.val or not data.refit) else fold
+    yield from ((f"round{number + 1}", replace(each, test=())) for number, each in enumerate(rounds))
+    yield "final", final
 
 
-def _contents(clips: Clips) -> str:
-    names = [path and path.rpartition("/")[2] for path in [*clips.paths, *(clips.supervision or ())]]
-    return digest(clips.ids, names, [each.tolist() for each in (*clips.targets.nonzero(), clips.groups)])
+def _require_validation(stage: StageConfig, split: Fold, follows: bool) -> None:
+    if not split.val and on_validation(stage.settings.get("lr_scheduler")):
+        cause = f"{stage.key}: its lr_scheduler monitors validation clips, and the final fit trains on those"
+        raise ActrecError(f"{cause}. Give --data.refit=false, or monitor train/loss.")
+    if not split.val and stage.watches_validation and not follows:
+        cause = f"{stage.key}: a callback monitors validation clips, and none are held out"
+        raise ActrecError(f"{cause}. Give --data.val_rounds=1, or monitor train/loss.")
+
+
+def _contents(splits: Splits, split: Fold, index: FeatureIndex) -> str:
+    """The test clips' labels take no part, as a fit never reads them."""
+    parts = [[(clip, index.paths.get(clip, "")[-36:]) for clip in ids] for ids in (split.train, split.val, split.test)]
+    rows = splits.rows([*split.train, *split.val])
+    return digest(parts, [each.tolist() for each in (*splits.targets[rows].nonzero(), splits.groups[rows])])
 
 
 @cache
-def _sources(stage: StageConfig) -> list[str | None]:
-    """The code that a fit runs, and any weights that it starts from."""
+def _module_facts(stage: StageConfig) -> tuple[Extractor | None, list[str | None]]:
+    """Its supervision; and the code that a fit runs, with any weights that it starts from."""
     branch = stage.module()
-    return [training_code(type(branch).__module__), branch.start_digest]
+    return branch.supervision(), [training_code(type(branch).__module__), branch.start_digest]

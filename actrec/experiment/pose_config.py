@@ -9,13 +9,13 @@ import yaml
 from jsonargparse import ArgumentError
 from pytorch_lightning.cli import LightningArgumentParser
 
-from actrec.pose.trainable.module import PoseEstimator
 from actrec.errors import ActrecError
 from actrec.experiment.config import argument, as_config, pairs, pin_paths
-from actrec.training.data import ActionData
-from actrec.pose.trainable.pictures import PoseData
 from actrec.experiment.recipe import read_config
 from actrec.experiment.stage import StageConfig, refusal
+from actrec.pose.trainable.module import PoseEstimator
+from actrec.pose.trainable.pictures import PoseData
+from actrec.training.data import ActionData
 
 _SOURCE = {"share": 1.0, "frames": 8, "fold": 0}
 _GENERAL = {"seed_everything": 0, "batch_size": 32, "epoch_pictures": 3200, "num_workers": 0}

@@ -1,6 +1,7 @@
 """Reading an experiment's YAML file, and those that it extends."""
 
 import sys
+from collections.abc import Sequence
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from itertools import product
@@ -13,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from actrec.errors import BadFile
 from actrec.storage.files import write_bytes
+from actrec.storage.migrations import upgrade_recipe
 
 KINDS = ("branches", "fusions")
 _SECTIONS = (*KINDS, "sources")  # the last is a pose recipe's
@@ -23,18 +25,26 @@ def built_in(package: str = "experiments") -> dict[str, Traversable]:
     return {file.name.removesuffix(".yaml"): file for file in found if file.name.endswith(".yaml")}
 
 
-def read_config(name: str, package: str = "experiments") -> dict[str, Any]:
+def read_config(name: str, package: str = "experiments", later: Sequence[str] = ()) -> dict[str, Any]:
+    """Each of the `later` files is read as if it extended all before it."""
     try:
-        return OmegaConf.to_container(_merged(name, Path(), package), resolve=True)  # type: ignore[return-value]
+        config = _merged(name, Path(), package)
+        for name in later:  # an error names the file at fault
+            config = _merged(name, Path(), package, config)
+        return OmegaConf.to_container(config, resolve=True)  # type: ignore[return-value]
     except (yaml.YAMLError, OmegaConfBaseException, RecursionError, TypeError) as error:
         raise BadFile(name, " ".join(str(error).split()), "Correct the YAML") from error
 
 
+def as_yaml(settings: dict[str, Any]) -> str:
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
 def write_config(path: Path, settings: dict[str, Any]) -> None:
-    write_bytes(path, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
+    write_bytes(path, as_yaml(settings).encode())
 
 
-def _merged(name: str, folder: Path, package: str) -> DictConfig:
+def _merged(name: str, folder: Path, package: str, earlier: DictConfig | None = None) -> DictConfig:
     """The file's settings, over those of the experiment that it `extends`."""
     path, known = folder / Path(name).expanduser(), built_in(package)
     file = known.get(name, path)
@@ -47,12 +57,13 @@ def _merged(name: str, folder: Path, package: str) -> DictConfig:
             raise BadFile(name, "it holds no settings", "Start from `extends: folder`")
         stream.seek(0)
         content: Any = OmegaConf.to_container(OmegaConf.load(stream))  # unlike PyYAML, it refuses a repeated key
-    extends = content.pop("extends", None)
-    parent = _merged(str(extends), path.parent, package) if extends else OmegaConf.create()
+    extends = content.get("extends")
+    parent = _merged(str(extends), path.parent, package) if extends else earlier or OmegaConf.create()
     _check(name, content, parent)
     for part in _parts(content, shares_model=package == "experiments"):
         if loose := {key: part.pop(key) for key in list(part) if key not in ("class_path", "init_args")}:
             part["init_args"] = loose | (part.get("init_args") or {})
+    (content := upgrade_recipe(content)).pop("extends", None)
     for stage, (setting, value) in product(parent.get("branches") or (), (content.get("model") or {}).items()):
         inherited = OmegaConf.select(parent, f"branches.{stage}.model.init_args") or {}
         if setting in inherited:  # this file's shared settings beat those that a branch inherits
@@ -68,7 +79,7 @@ def _check(name: str, content: dict[str, Any], parent: DictConfig) -> None:
             raise BadFile(name, f"`{key}` does not hold named settings", "Write them as `name: value` below it")
     for kind in _SECTIONS:
         for stage, section in (content.get(kind) or {}).items():
-            if section is None and stage not in (parent.get(kind) or {}):
+            if section is None and parent and stage not in (parent.get(kind) or {}):
                 raise BadFile(name, f"it leaves out {stage}, which it does not inherit", "Check the spelling")
             if not isinstance(section, dict | None):
                 raise BadFile(name, f"`{stage}` is {section!r}", "Give its settings, or null to leave it out")

@@ -2,63 +2,80 @@
 
 import multiprocessing
 import os
+import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
-from functools import partial
 
 import torch
 from joblib import Parallel, cpu_count, delayed
+from pytorch_lightning.loggers import Logger
 
+from actrec.console import progress, say
 from actrec.errors import ActrecError
-from actrec.training.engine import quieten_lightning
 from actrec.experiment.fit import Fit, run_fit
-from actrec.training.orphans import end_with
-from actrec.experiment.launch import Ranks
+from actrec.experiment.launch import end_with, leave
+from actrec.experiment.training import quieten_lightning
+from actrec.training.extraction import Strategy
 
 _MOST_WORKERS = 8  # each holds its own torch and features, about 1 GB
-_LARGE, _WORKERS_IF_LARGE = 10_000, 2  # training clips, from which a fit takes some GB
+_LARGE, _WORKERS_IF_LARGE = 10_000, 2  # training clips, from which a fit takes some GB and minutes
 
 
-def run_fits(fits: Sequence[Fit], pending: Sequence[Fit], ranks: Ranks, workers: int | None) -> Iterator[None]:
-    """Yield as each pending fit ends. Small networks use one core far better than several."""
-    for fit in pending:
-        if fit.stage.is_distributed:
-            ranks.run([partial(_on_rank, fit)] * ranks.count)
-            yield
-    ranks.dismiss()
-
-    workers = min(_workers(max(len(fit.data.train) for fit in fits), ranks, workers), len(fits))
+def run_fits(
+    fits: Sequence[Fit],
+    pending: Sequence[Fit],
+    strategy: Strategy,
+    workers: int | None,
+    loggers: Callable[[Fit], list[Logger]],
+) -> None:
+    """Only the first rank goes on after the distributed fits. Small networks use one core far better than several."""
+    clips = max(fit.train_clips for fit in fits)
+    workers = min(_workers(clips, strategy, workers), len(fits))
     # Sums round otherwise on other threads, so their number must not depend on how many fits are left.
     threads = max(min(torch.get_num_threads(), cpu_count() // workers), 1)
-    alone = [delayed(_in_worker)(fit, threads, os.getpid()) for fit in pending if not fit.stage.is_distributed]
+
+    def one_by_one(some: list[Fit], threads: int, barrier: Callable[[], None]) -> None:
+        for fit in some:
+            if shown := sys.stdout.isatty() or clips >= _LARGE:
+                say(f"Fit {pending.index(fit) + 1} of {len(pending)}: {fit.branch}, fold {fit.fold}, {fit.title}")
+            run_fit(fit, threads, loggers(fit), shown)
+            barrier()  # the next fit may read what this one wrote
+
+    one_by_one([fit for fit in pending if fit.stage.is_distributed], torch.get_num_threads(), strategy.barrier)
+    leave(strategy)
+    alone = [fit for fit in pending if not fit.stage.is_distributed and strategy.is_global_zero]
+    if min(workers, len(alone)) <= 1:
+        one_by_one(alone, threads, lambda: None)
+        return
+    pool = Parallel(min(workers, len(alone)), return_as="generator_unordered", batch_size=1)
+    waves = ([fit for fit in alone if bool(fit.follows) == later] for later in (False, True))
+    tasks = ([delayed(_in_worker)(fit, threads, loggers(fit), os.getpid()) for fit in wave] for wave in waves)
     try:
-        yield from Parallel(max(min(workers, len(alone)), 1), return_as="generator_unordered", batch_size=1)(alone)
+        with progress() as bar:
+            list(bar.track((ended for wave in tasks for ended in pool(wave)), len(alone), description="Training"))
     except BrokenExecutor as error:
         cause = "A fit's process was killed, most likely for want of memory"
         raise ActrecError(f"{cause}. Run the same command with --workers 1.") from error
 
 
-def start_workers(clips: int, ranks: Ranks, workers: int | None) -> None:
+def start_workers(clips: int, strategy: Strategy, workers: int | None) -> None:
     """A worker takes seconds to import torch. With many clips, they can pass while the fits are being planned."""
-    if clips >= _LARGE and ranks.count == 1 and (count := _workers(clips, ranks, workers)) > 1:
+    if clips >= _LARGE and not torch.distributed.is_initialized() and (count := _workers(clips, strategy, workers)) > 1:
         threading.Thread(target=Parallel(count), args=[[delayed(_get_ready)(os.getpid())] * count], daemon=True).start()
 
 
-def _workers(clips: int, ranks: Ranks, given: int | None) -> int:
+def _workers(clips: int, strategy: Strategy, given: int | None) -> int:
     most = _WORKERS_IF_LARGE if clips >= _LARGE else _MOST_WORKERS
-    return (given or min(cpu_count(), most)) if ranks.device.type == "cpu" else 1
+    return (given or min(cpu_count(), most)) if strategy.root_device.type == "cpu" else 1
 
 
-def _on_rank(fit: Fit, _: torch.device) -> None:
-    run_fit(fit, torch.get_num_threads())
-
-
-def _in_worker(fit: Fit, threads: int, driver: int) -> None:
+def _in_worker(fit: Fit, threads: int, loggers: list[Logger], driver: int) -> None:
     _get_ready(driver)
-    if os.getpid() != driver:  # joblib makes its own start method the default, and a DataLoader cannot use it
-        multiprocessing.set_start_method(None, force=True)
-    run_fit(fit, threads)
+    multiprocessing.set_start_method(
+        None, force=True
+    )  # joblib makes its own the default, which a DataLoader cannot use
+    run_fit(fit, threads, loggers, fit.train_clips >= _LARGE and not sys.stdout.isatty())
 
 
 def _get_ready(driver: int) -> None:

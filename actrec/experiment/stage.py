@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cache
+from types import MethodType
 from typing import Any
 
 import torch
 import yaml
 from jsonargparse import ArgumentError
-from pytorch_lightning import LightningModule, Trainer
-from pytorch_lightning.cli import ArgsType, LightningArgumentParser, LightningCLI
+from pytorch_lightning import Trainer
+from pytorch_lightning.cli import ArgsType, LightningArgumentParser, LightningCLI, instantiate_class
 
 from actrec.errors import ActrecError
 
@@ -18,10 +19,10 @@ _NOISE = ("Does not validate", "Subtypes:", "Errors:", "NoneType", "Given value 
 
 @dataclass(frozen=True)
 class StageConfig:
-    """A branch or a fusion, as the arguments of its own command line. It can be sent to another process."""
+    """A branch, a fusion or a pose network, as the arguments of its own command line. It can be pickled."""
 
     key: str  # its place in the experiment, such as "branches.pose"
-    base: type[LightningModule]
+    base: Any  # the class that its model must extend
     args: tuple[str, ...]
 
     @property
@@ -34,20 +35,57 @@ class StageConfig:
         """Whether its fits run on several ranks."""
         return _is_distributed(self)
 
-    def module(self) -> Any:
-        """A fresh module."""
-        return self.build(logger=False)[0]
+    def specs(self, name: str) -> list[dict[str, Any]]:
+        """The trainer's "callbacks" or "logger", each with its `class_path` and `init_args`."""
+        given = self.settings["trainer"][name]
+        return [each for each in (given if isinstance(given, list) else [given]) if isinstance(each, dict)]
 
-    def build(self, **trainer_settings: Any) -> tuple[Any, Trainer]:
-        """A fresh module and trainer."""
-        cli = _parse(self)
+    @property
+    def watches_validation(self) -> bool:
+        """Whether a callback stops a fit, or picks its checkpoint, by a validation score."""
+        return any(map(on_validation, self.specs("callbacks")))
+
+    def module(self) -> Any:
+        """A fresh module. `optimizer` and `lr_scheduler` replace its own, as they do in any LightningCLI."""
+        module = self._instantiate("model", self.settings["model"])
+        optimizer, scheduler = self.settings.get("optimizer"), self.settings.get("lr_scheduler")
+
+        def configure_optimizers(self: Any) -> Any:
+            made = instantiate_class(self.parameters(), optimizer) if optimizer else self.make_optimizer()
+            return LightningCLI.configure_optimizers(self, made, scheduler and instantiate_class(made, scheduler))
+
+        if (optimizer or scheduler) and hasattr(module, "make_optimizer"):
+            module.configure_optimizers = MethodType(configure_optimizers, module)
+        return module
+
+    def trainer_arguments(self, **changed: Any) -> dict[str, Any]:
+        """Fresh arguments for `Trainer`, with these settings changed."""
+        return vars(self._instantiate("trainer", self.settings["trainer"] | changed))
+
+    def trainer(self, **arguments: Any) -> Trainer:
         if (precision := self.settings["trainer"]["precision"]) is not None and str(precision) not in _PRECISIONS:
             raise ActrecError(f"{self.key}: precision is {precision}. Use 32-true, bf16-mixed or 16-mixed.")
         try:
-            cli.config_init = cli.parser.instantiate(cli.config)
-            return cli.config_init.model, cli.instantiate_trainer(**trainer_settings)
+            return Trainer(**arguments)
         except Exception as error:  # Lightning refuses a bad value with one of several types
             raise ActrecError(f"{self.key}: {error}") from error
+
+    def bare_trainer(self) -> Trainer:
+        """With the devices, and with no callback or logger."""
+        return self.trainer(**self.trainer_arguments(logger=False, callbacks=None))
+
+    def _instantiate(self, section: str, settings: dict[str, Any]) -> Any:
+        try:
+            return _section_parser(section, self.base).instantiate(_parsed(section, self.base, yaml.dump(settings)))[
+                section
+            ]
+        except Exception as error:  # each class refuses a bad value in its own way
+            raise ActrecError(f"{self.key}: {error}") from error
+
+
+def on_validation(spec: dict[str, Any] | None) -> bool:
+    """Whether a callback or a scheduler monitors a validation score."""
+    return str((spec or {}).get("init_args", {}).get("monitor")).startswith("val/")
 
 
 class _StageCLI(LightningCLI):
@@ -63,11 +101,25 @@ class _StageCLI(LightningCLI):
         del self.settings["seed_everything"]
 
     def instantiate_classes(self) -> None:
-        """Left to `StageConfig.build`, as every fold needs its own."""
+        """Left to `StageConfig`, as every fit needs its own."""
+
+
+@cache
+def _section_parser(section: str, base: Any) -> LightningArgumentParser:
+    parser = LightningArgumentParser(exit_on_error=False)
+    parser.add_lightning_class_args(base if section == "model" else Trainer, section, subclass_mode=section == "model")
+    return parser
+
+
+@cache
+def _parsed(section: str, base: Any, settings: str) -> Any:
+    return _section_parser(section, base).parse_object({section: yaml.safe_load(settings)})
 
 
 @cache
 def _parse(stage: StageConfig) -> _StageCLI:
+    words = " ".join(stage.args)
+    watched = any(word in words for word in ("callbacks", "enable_checkpointing", "lr_scheduler"))
     try:
         return _StageCLI(
             stage.base,
@@ -76,16 +128,13 @@ def _parse(stage: StageConfig) -> _StageCLI:
             run=False,
             seed_everything_default=False,
             save_config_callback=None,
-            auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
             parser_kwargs={"exit_on_error": False, "allow_abbrev": False},
             trainer_defaults={
                 "accelerator": "auto" if torch.cuda.is_available() else "cpu",  # Apple's GPUs lack float64
                 "devices": 1,
-                "check_val_every_n_epoch": 2,
+                "check_val_every_n_epoch": 1 if watched else 2,
                 "num_sanity_val_steps": 0,
-                "enable_checkpointing": False,
-                "enable_progress_bar": False,
                 "enable_model_summary": False,
             },
         )
@@ -95,8 +144,7 @@ def _parse(stage: StageConfig) -> _StageCLI:
 
 @cache
 def _is_distributed(stage: StageConfig) -> bool:
-    module, trainer = stage.build(logger=False)
-    return bool(module.takes_steps and trainer.world_size > 1)
+    return not stage.module().closed_form and stage.bare_trainer().world_size > 1
 
 
 def refusal(where: str, error: ArgumentError) -> ActrecError:

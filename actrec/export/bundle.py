@@ -7,18 +7,17 @@ from typing import Any
 
 from actrec.console import say
 from actrec.errors import BadFile
-from actrec.export.graphs import write_backbone, write_branch, write_fusion
+from actrec.export.graphs import write_backbone, write_branch, write_extractor, write_fusion
 from actrec.export.runtime import FORMAT, MANIFEST
 from actrec.export.sources import write_sources
 from actrec.features.backbones import Backbone
-from actrec.branches.pose.features import EstimatedJoints
+from actrec.features.device import CPU, load_network
 from actrec.features.familiarity import save_neighbours
-from actrec.features.frames import FrameExtractor
-from actrec.storage.imports import TRUST
 from actrec.inference.recognizer import Recognizer
-from actrec.pose.estimator import WEIGHTS_FOLDER
-from actrec.storage.specs import to_spec
+from actrec.pose.estimator import WEIGHTS_FOLDER, Estimator
 from actrec.storage.files import write_json, writing_in
+from actrec.storage.imports import TRUST
+from actrec.storage.specs import to_spec
 
 _UNFINISHED = ".actrec-unfinished-"
 
@@ -46,17 +45,17 @@ def _require_empty(folder: Path) -> None:
 
 def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
     run, extractors = recognizer.run, recognizer.extractors
-    looks = [look for each in extractors.values() if isinstance(each, FrameExtractor) for look in each.looks]
-    estimators = {each.estimator for each in extractors.values() if isinstance(each, EstimatedJoints)}
+    backbones = dict.fromkeys(backbone for each in extractors.values() for backbone in each.backbones.values())
+    estimators = {part for each in extractors.values() for part in vars(each).values() if isinstance(part, Estimator)}
     if recognizer.uses_joints and (recognizer.source.estimator or recognizer.estimate_joints):
         estimators.add(recognizer.estimator)
 
-    modules = {type(each).__module__ for each in [*extractors.values(), recognizer.estimator]}
+    modules = {type(each).__module__ for each in [*extractors.values(), recognizer.estimator, *estimators]}
     write_sources(folder, modules)
     if outside := sorted(module for module in modules if not module.startswith("actrec.")):
         say(
             f"Copy {', '.join(outside)} into the export yourself, and run it with {TRUST}={','.join(outside)}: "
-            "its extractors are not a part of actrec."
+            "its extractors or its estimator are not a part of actrec."
         )
     for estimator in estimators:
         estimator.bundle(folder)
@@ -76,7 +75,7 @@ def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
         "joints": to_spec(recognizer.source),
         "estimate_joints": recognizer.estimate_joints,
         "pose_weights": WEIGHTS_FOLDER if estimators else None,
-        "backbones": [_backbone(folder, each) for each in dict.fromkeys(look.backbone for look in looks)],
+        "backbones": [_backbone(folder, each) for each in backbones],
         "branches": [_branch(folder, recognizer, name) for name in extractors],
         "fusion": "fusion.onnx",
         "clip_seconds": recognizer.clip_seconds,
@@ -102,4 +101,9 @@ def _branch(folder: Path, recognizer: Recognizer, name: str) -> dict[str, Any]:
     if trained := {folder / file: model for file, model in models.items() if model is not None}:
         write_branch(trained, shape, most_frames)
     files = [None if model is None else file for file, model in models.items()]
-    return {"name": name, "extractor": to_spec(extractor), "shape": shape, "most_frames": most_frames, "files": files}
+    first = next(other for other, each in recognizer.extractors.items() if each == extractor)
+    graph = None if load_network(extractor, CPU.device) is None else f"extractors/{first}.onnx"
+    if graph and first == name:
+        write_extractor(folder / graph, extractor, recognizer.source)
+    described = {"name": name, "extractor": to_spec(extractor), "extractor_file": graph}
+    return described | {"shape": shape, "most_frames": most_frames, "files": files}

@@ -3,8 +3,11 @@
 import logging
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
@@ -12,11 +15,16 @@ from torch import Tensor, nn
 from actrec.errors import ActrecError
 from actrec.features.backbones import Backbone
 from actrec.features.backbones.encoder import load_encoder
+from actrec.features.base import Extractor
+from actrec.features.clip import ClipReader, JointSource
+from actrec.features.device import CPU, load_network
 from actrec.inference.ensemble import vote
 from actrec.layers.blend import Blend
 from actrec.layers.classifier import Classifier
 from actrec.pose.trainable.network import PoseNet
 from actrec.pose.trained import OUTPUTS
+from actrec.readers.video import FrameArray, Video
+from actrec.records import Skeleton
 
 
 class _OneClip(nn.Module):
@@ -62,31 +70,55 @@ class _Joints(nn.Module):
         return estimate.log_maps.exp(), estimate.points, estimate.locations, estimate.in_sight.sigmoid()
 
 
+class _Named(nn.Module):
+    """Gives several inputs by name. It also names the weights "module.mean" and so on, apart from the operations."""
+
+    def __init__(self, module: nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.module, self.names = module, names
+
+    def forward(self, inputs: list[Tensor]) -> Any:
+        return self.module(**dict(zip(self.names, inputs, strict=True)))
+
+
+def write_extractor(path: Path, extractor: Extractor, source: JointSource) -> None:
+    """Its inputs' shapes are learnt from a grey clip in which one person stands."""
+    joints, random = len(source.layout), np.random.default_rng(0)
+    image, world = random.uniform(16, 48, (1, 1, joints, 2)), random.random((1, 1, joints, 3))
+    skeleton = Skeleton(source.layout, np.ones((1, 1, joints)), world, image) if joints else None
+    video = Video(FrameArray(np.full((64, 64, 64, 3), 128, np.uint8), 8))
+    inputs = ClipReader.of(video, replace(source, estimator=None), skeleton).prepare([extractor])[extractor]
+    [(examples, _)] = CPU.encoded([{extractor: inputs}] * 2).values()
+    network = load_network(extractor, CPU.device)
+    assert network is not None
+    _save(_trace(network, {name: torch.as_tensor(x) for name, x in examples.items()}, ["pooled"], "steps"), path)
+
+
 def write_pose(path: Path, net: PoseNet) -> None:
     picture = torch.zeros(1, net.design.size, net.design.size, 3, dtype=torch.uint8)
-    _save(_trace(_Joints(net), picture, "pictures", OUTPUTS, None), path)
+    _save(_trace(_Joints(net), {"pictures": picture}, OUTPUTS, None), path)
 
 
 def write_backbone(path: Path, backbone: Backbone) -> None:
     images = torch.zeros(2, backbone.size, backbone.size, 3, dtype=torch.uint8)
     encoder = load_encoder(backbone, torch.device("cpu"))
-    _save(_trace(encoder, images, "images", ["maps", "summaries"], "crops"), path)
+    _save(_trace(encoder, {"images": images}, ["maps", "summaries"], "crops"), path)
 
 
 def write_branch(folds: Mapping[Path, Classifier], shape: Sequence[int], most_frames: int) -> None:
     """Tracing is slow, so the folds share one trace and differ only in their weights."""
     modules = {path: _OneClip(classifier, most_frames) for path, classifier in folds.items()}
-    program = _trace(next(iter(modules.values())), torch.zeros(2, *shape), "features", ["logits"], "frames")
+    program = _trace(next(iter(modules.values())), {"features": torch.zeros(2, *shape)}, ["logits"], "frames")
     stored = program.model.graph.initializers
     for path, module in modules.items():
-        weights = module.state_dict(prefix="0.")
+        weights = module.state_dict(prefix="module.")
         program.apply_weights({name: value for name, value in weights.items() if name in stored})
         _save(program, path)
 
 
 def write_fusion(path: Path, blends: Sequence[Blend]) -> None:
     logits = torch.zeros(len(blends), len(blends[0].branches), blends[0].classes)
-    _save(_trace(_Vote(blends), logits, "logits", ["probabilities"], None), path)
+    _save(_trace(_Vote(blends), {"logits": logits}, ["probabilities"], None), path)
 
 
 def _save(program: torch.onnx.ONNXProgram, path: Path) -> None:
@@ -96,18 +128,18 @@ def _save(program: torch.onnx.ONNXProgram, path: Path) -> None:
 
 
 def _trace(
-    module: nn.Module, example: Tensor, name: str, outputs: list[str], first_axis: str | None
+    module: nn.Module, examples: dict[str, Tensor], outputs: list[str], first_axis: str | None
 ) -> torch.onnx.ONNXProgram:
     """Optimising is left to the runtime: it would fold one fold's weights into the graph."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
-                nn.Sequential(module).eval(),  # names the weights "0.mean" and so on, apart from the operations
-                (example,),
-                input_names=[name],
+                _Named(module, list(examples)).eval(),
+                (list(examples.values()),),
+                input_names=list(examples),
                 output_names=outputs,
-                dynamic_shapes=({0: first_axis},) if first_axis else None,
+                dynamic_shapes=([{0: torch.export.Dim(first_axis)}] * len(examples),) if first_axis else None,
                 dynamo=True,
                 optimize=False,
                 verbose=False,

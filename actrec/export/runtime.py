@@ -1,7 +1,8 @@
 """Predicting from an export, on ONNX Runtime."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,38 @@ import onnxruntime
 
 from actrec.errors import BadFile
 from actrec.features.backbones import Backbone
+from actrec.features.base import Extractor
+from actrec.features.batch import Backend
 from actrec.features.familiarity import load_neighbours
 from actrec.inference.predictor import Predictor, restored
 from actrec.inference.probabilities import Probabilities
-from actrec.storage.migrations import upgrade_manifest
 from actrec.onnx_runtime import open_session
 from actrec.pose.axes import Axes
 from actrec.records import Labels
-from actrec.storage.specs import from_spec
 from actrec.storage.files import read_json
+from actrec.storage.migrations import upgrade_manifest
+from actrec.storage.specs import from_spec
 
 FORMAT = 2
 MANIFEST = "manifest.json"
 _AGAIN = "Copy the whole export again"
+
+
+@dataclass
+class OnnxBackend(Backend):
+    sessions: dict[Backbone | Extractor, onnxruntime.InferenceSession]
+
+    def encode(self, backbone: Backbone, images: np.ndarray) -> Sequence[np.ndarray]:
+        return self.sessions[backbone].run(None, {"images": images})
+
+    def forward(self, extractor: Extractor, inputs: dict[str, np.ndarray]) -> np.ndarray:
+        if session := self.sessions.get(extractor):
+            return session.run(None, {each.name: inputs[each.name] for each in session.get_inputs()})[0]
+        if extractor.network() is None:
+            return next(iter(inputs.values()))
+        from actrec.features.device import CPU  # format 1 held no graph of it
+
+        return CPU.forward(extractor, inputs)
 
 
 class Exported(Predictor):
@@ -34,7 +54,7 @@ class Exported(Predictor):
         self.labels = Labels(tuple(manifest["classes"]), manifest["multilabel"])
         self.source, self.estimate_joints = from_spec(manifest["joints"]), manifest["estimate_joints"]
         self.extractors = {branch["name"]: from_spec(branch["extractor"]) for branch in manifest["branches"]}
-        self.encode, self.ensemble = self._encode, self._vote
+        self.ensemble = self._vote
         if manifest["pose_weights"]:
             os.environ["ACTREC_MODELS"] = str(self.folder / manifest["pose_weights"])
         if self.uses_joints:
@@ -43,7 +63,9 @@ class Exported(Predictor):
         self.neighbours = [load_neighbours(self.folder / file) for file in manifest["neighbours"]]
         self.axes = Axes.load(self.folder / manifest["axes"]) if manifest["axes"] else Axes({})
         self._folds = len(manifest["folds"])
-        self._backbones = {from_spec(each["backbone"]): self._load(each["file"]) for each in manifest["backbones"]}
+        files = {from_spec(each["backbone"]): each["file"] for each in manifest["backbones"]}
+        files |= {self.extractors[each["name"]]: each.get("extractor_file") for each in manifest["branches"]}
+        self.backend = OnnxBackend({part: self._load(file) for part, file in files.items() if file})
         self._branches = {b["name"]: [file and self._load(file) for file in b["files"]] for b in manifest["branches"]}
         self._fusion = self._load(manifest["fusion"])
 
@@ -52,10 +74,6 @@ class Exported(Predictor):
             return open_session(self.folder / file)
         except Exception as error:  # its errors share no base class
             raise BadFile(self.folder / file, f"it cannot be loaded ({str(error).strip()})", _AGAIN) from error
-
-    def _encode(self, backbone: Backbone, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        maps, summaries = self._backbones[backbone].run(None, {"images": images})
-        return maps, summaries
 
     def _vote(self, features: Mapping[str, np.ndarray]) -> Probabilities:
         logits = np.full((self._folds, len(self._branches), len(self.labels.names)), np.nan, np.float32)

@@ -35,9 +35,11 @@ def _file(module: str) -> Path | None:
 
 
 def _imports(file: Path) -> Iterator[str]:
-    for node in ast.walk(ast.parse(file.read_bytes())):
+    """A function that imports a part of actrec builds a torch network, which an export holds as ONNX."""
+    tree = ast.parse(file.read_bytes())
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
+        elif isinstance(node, ast.ImportFrom) and (node in tree.body or not str(node.module).startswith("actrec.")):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)  # the name may be a module
             yield str(node.module)

@@ -1,27 +1,69 @@
-"""The contract of an extractor."""
+"""The contract of an extractor.
 
-from dataclasses import dataclass
+clip ─▶ sampling ─▶ prepare ─▶ backbones ─▶ network ─▶ float16 (steps, ...) features
+        (which frames) (CPU, one clip)  (on the device, a batch of clips)
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from actrec.features.backbones import Backbone
+from actrec.features.frames import Frame
 from actrec.layouts import Layout
 from actrec.readers.video import Video
+from actrec.records import Skeleton
 from actrec.storage.specs import Part
 
 _STILL = 0.003  # of the features' size: what compression changes in a still picture
 
 
+@dataclass(frozen=True)
+class Sampling:
+    """Which frames of a clip an extractor wants."""
+
+    count: int  # evenly in time; a shorter clip gives all of its own
+    fps: float | None = None  # take frames at this rate, and `count` of them at most
+    flow: bool = False  # also decode the frame after each, for its optical flow
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What an extractor is given of a clip, or of a timeline's window."""
+
+    frames: list[Frame]
+    skeleton: Skeleton | None = None  # if it uses joints
+    video: Video | None = None  # None in a timeline
+
+
+@dataclass(frozen=True)
+class Crops:
+    """Pictures that a backbone encodes. A picture that several extractors ask for is encoded once."""
+
+    backbone: Backbone
+    images: list[np.ndarray | None]  # (size, size, 3) uint8, step by step; None gives zeros
+    output: Literal["maps", "summaries"]  # (H, W, D) or (D,) for each
+    each: tuple[int, ...] = ()  # the shape of one step's pictures, if there are several
+
+    def __len__(self) -> int:
+        return len(self.images) // int(np.prod(self.each))
+
+
+Inputs = dict[str, np.ndarray | Crops]  # by argument of the network; the first axis of each counts the steps
+
+
 @dataclass(frozen=True, kw_only=True)
 class Extractor(Part):
-    """Turns a clip into one float16 array, (frames, ...). No frames means that the branch abstains.
+    """Turns a clip into float16 (steps, ...) features. It is deterministic, and its fields are its cache key.
 
-    It is frozen and deterministic, and its fields are its cache key.
+    This half needs no torch, so that loader processes start quickly and an export can carry it.
     """
 
-    @property
-    def needs(self) -> frozenset[str]:
-        """Which of "video", "joints" (of any kind), "2D joints" (in the image) and "3D joints"."""
-        raise NotImplementedError
+    # What one call must see. Overlapping windows of a timeline share the features of a "frame" extractor, and
+    # a timeline goes without one that reads the whole "clip" from its file.
+    scope: ClassVar[Literal["frame", "window", "clip"]] = "window"
+    needs: ClassVar[frozenset[str]] = frozenset({"video"})  # of "video", "joints", "2D joints" and "3D joints"
 
     @property
     def uses_joints(self) -> bool:
@@ -29,28 +71,56 @@ class Extractor(Part):
         return bool(self.needs - {"video"})
 
     @property
+    def sampling(self) -> Sampling | None:
+        return None
+
+    @property
     def most_frames(self) -> int:
-        """The longest that its output can be."""
+        """The most steps that its features can have."""
+        return self.sampling.count if self.sampling else 1
+
+    def prepare(self, sample: Sample) -> Inputs:
+        """Give the network's inputs for one clip. With no inputs or no steps, the branch abstains."""
         raise NotImplementedError
+
+    def network(self) -> Any:
+        """The frozen `nn.Module` that maps a batch of steps to their features. None: the one input is the features."""
+        return None
+
+    def inputs(self, sample: Sample) -> Inputs:
+        """`prepare`, unless the sample lacks what that needs."""
+        lacks = (self.sampling and not sample.frames) or (self.scope == "clip" and sample.video is None)
+        return {} if lacks or (self.needs - {"video"} and sample.skeleton is None) else self.prepare(sample)
+
+    @property
+    def backbones(self) -> dict[str, Backbone]:
+        """By field."""
+        return {each.name: value for each in fields(self) if isinstance(value := getattr(self, each.name), Backbone)}
 
     def fingerprint(self) -> list[str]:
         """Identify the weights that it runs."""
-        return []
+        return [backbone.fingerprint() for backbone in self.backbones.values()]
+
+    def layout(self, run: Layout) -> Layout:
+        """The joints that its features describe, given the run's."""
+        return run
 
     def profile(self, features: np.ndarray, layout: Layout) -> list[np.ndarray]:
-        """A few vectors that sum up any number of frames, for comparing clips: their mean, and how much they change."""
+        """A few vectors that sum up any number of steps, for comparing clips: their mean, and how much they change."""
         values = features.astype(np.float32).reshape(len(features), -1, features.shape[-1])
         change = values.std(0).mean(0) / max(np.abs(values).mean(), 1e-6)
         return [values.mean((0, 1)), np.log(change + _STILL)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class FootageExtractor(Extractor):
-    """Reads the video itself, as it needs more than a few frames, each on its own."""
+class FrameExtractor(Extractor):
+    """An extractor whose steps are frames, each described on its own."""
+
+    frames: int
+    fps: float | None = None
+
+    scope = "frame"
 
     @property
-    def needs(self) -> frozenset[str]:
-        return frozenset({"video"})
-
-    def describe(self, video: Video) -> np.ndarray:
-        raise NotImplementedError
+    def sampling(self) -> Sampling:
+        return Sampling(self.frames, self.fps)

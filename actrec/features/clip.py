@@ -1,4 +1,4 @@
-"""From a recording to every extractor's features, decoding once and estimating the pose once."""
+"""From a recording to every extractor's inputs, decoding once and estimating the pose once."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -10,11 +10,9 @@ import numpy as np
 
 from actrec.errors import BadFile
 from actrec.features import flow
-from actrec.features.backbones import Encode
-from actrec.features.base import Extractor, FootageExtractor
-from actrec.features.joints import Joints
+from actrec.features.base import Extractor, Inputs, Sample, Sampling
+from actrec.features.frames import Frame, find_person, isolate
 from actrec.features.regions import Person
-from actrec.features.frames import Shot, FrameExtractor, find_person, isolate
 from actrec.layouts import Layout
 from actrec.pose.estimator import Estimator
 from actrec.readers.skeleton import read_skeleton
@@ -55,15 +53,20 @@ class ClipReader:
         self,
         recording: Recording,
         source: JointSource,
-        encode: Encode,
         skeleton: Skeleton | None = None,
         others: Sequence[Skeleton] = (),
     ) -> None:
-        self.recording, self.source, self.encode = recording, source, encode
+        self.recording, self.source = recording, source
         self.whole_skeleton, self.others = skeleton, others
-        self._frames: dict[int, np.ndarray] = {}
-        self._shots: dict[int, Shot] = {}
-        self._isolated: dict[int, Shot | None] = {}
+        self._pictures: dict[int, np.ndarray] = {}
+        self._frames: dict[int, Frame] = {}
+        self._isolated: dict[int, Frame | None] = {}
+
+    @classmethod
+    def of(cls, video: Video, source: JointSource, skeleton: Skeleton | None = None) -> "ClipReader":
+        clip = cls(Recording(str(video.path), video=video.path), source, skeleton)
+        clip.video = video
+        return clip
 
     @property
     def duration(self) -> float:
@@ -76,48 +79,45 @@ class ClipReader:
         offset = self.video.offset if self.recording.video else self.recording.start or 0
         recording = replace(self.recording, start=offset + start, end=offset + end)
         source = replace(self.source, estimator=None) if self.whole_skeleton else self.source
-        part = ClipReader(recording, source, self.encode, self.whole_skeleton, self.others)
+        part = ClipReader(recording, source, self.whole_skeleton, self.others)
         if recording.video:
             part.video = self.video.part(recording.start, recording.end)
         return part
 
-    def extract(self, extractors: Sequence[Extractor]) -> list[np.ndarray]:
-        """Each extractor's features. One that lacks its video or its joints abstains."""
+    def prepare(self, extractors: Sequence[Extractor]) -> dict[Extractor, Inputs]:
+        """Each extractor's inputs. One that lacks its video or its joints gets none."""
         if self.recording.video:
-            wanted = [self._wanted(each) for each in extractors if isinstance(each, FrameExtractor)]
+            wanted = [self._wanted(each.sampling) for each in extractors if each.sampling]
             if self.source.estimator and self.whole_skeleton is None and any(e.uses_joints for e in extractors):
                 wanted.append(self._pick(self.source.estimator.frames))
             self._decode(np.concatenate(wanted) if wanted else np.empty(0, int))
-        return [self._describe(extractor) for extractor in extractors]
+        return {extractor: extractor.inputs(self._sample(extractor)) for extractor in extractors}
 
-    def _describe(self, extractor: Extractor) -> np.ndarray:
-        if isinstance(extractor, FrameExtractor) and self.recording.video:
-            return extractor.describe(self.shots(extractor), self.encode)
-        if isinstance(extractor, FootageExtractor) and self.recording.video and not self.others:
-            return extractor.describe(self.video)
-        if isinstance(extractor, Joints) and self.skeleton:
-            return extractor.describe(self.skeleton)
-        return np.empty(0, np.float16)
+    def _sample(self, extractor: Extractor) -> Sample:
+        skeleton = self.skeleton if extractor.uses_joints or self.others else None
+        if not self.recording.video or "video" not in extractor.needs:
+            return Sample([], skeleton)
+        frames = self._sampled(extractor.sampling, skeleton) if extractor.sampling else []
+        return Sample(frames, skeleton, None if self.others else self.video)
 
-    def shots(self, extractor: FrameExtractor) -> list[Shot]:
-        self._decode(self._wanted(extractor))
-        indices = self._pick(extractor.frames, extractor.fps)
+    def _sampled(self, sampling: Sampling, skeleton: Skeleton | None) -> list[Frame]:
+        indices = self._pick(sampling.count, sampling.fps)
         for index, after in zip(indices, self._following(indices), strict=True):
-            shot = self._shots.setdefault(index, Shot(self._frames[index], None))
-            shot.following = self._frames.get(after)
-            shot.interval = float(self.video.times[after] - self.video.times[index])
-            if (extractor.uses_joints or self.others) and self.skeleton:
-                shot.person = self._person(self.skeleton, index)
+            frame = self._frames.setdefault(index, Frame(self._pictures[index], None))
+            frame.following = self._pictures.get(after)
+            frame.interval = float(self.video.times[after] - self.video.times[index])
+            if skeleton:
+                frame.person = self._person(skeleton, index)
         if not self.others:
-            return [self._shots[index] for index in indices]
+            return [self._frames[index] for index in indices]
         others = [each if self.source.estimator else self._cut(each) for each in self.others]
         for index in set(indices.tolist()) - self._isolated.keys():
-            self._isolated[index] = isolate(self._shots[index], [self._person(each, index) for each in others])
+            self._isolated[index] = isolate(self._frames[index], [self._person(each, index) for each in others])
         return [own for index in indices if (own := self._isolated[index])]
 
     def _person(self, skeleton: Skeleton, index: int) -> Person | None:
         assert skeleton.frames is not None
-        scale = np.array(self._frames[index].shape[1::-1]) / (skeleton.image_size or self.video.size)
+        scale = np.array(self._pictures[index].shape[1::-1]) / (skeleton.image_size or self.video.size)
         return find_person(skeleton, int(np.abs(skeleton.frames - index).argmin()), scale)
 
     @cached_property
@@ -139,7 +139,7 @@ class ClipReader:
     def _estimate(self, estimator: Estimator) -> Skeleton:
         indices, repeats = np.unique(self._pick(estimator.frames), return_inverse=True)
         self._decode(indices)
-        frames = [self._frames[index] for index in indices]
+        frames = [self._pictures[index] for index in indices]
         height, width = frames[0].shape[:2]
         skeleton = replace(estimator.estimate(frames), frames=indices, times=self.video.times[indices])
         return replace(skeleton, image_size=(width, height)).take(repeats)
@@ -177,11 +177,10 @@ class ClipReader:
         later = self.video.at(self.video.times[indices] + flow.INTERVAL * 1.01)
         return np.minimum(np.maximum(later, indices + 1), len(self.video) - 1)
 
-    def _wanted(self, extractor: FrameExtractor) -> np.ndarray:
-        indices = self._pick(extractor.frames, extractor.fps)
-        needs_flow = any(look.flow for look in extractor.looks)
-        return np.concatenate([indices, self._following(indices)]) if needs_flow else indices
+    def _wanted(self, sampling: Sampling) -> np.ndarray:
+        indices = self._pick(sampling.count, sampling.fps)
+        return np.concatenate([indices, self._following(indices)]) if sampling.flow else indices
 
     def _decode(self, indices: np.ndarray) -> None:
-        if missing := sorted(set(indices.tolist()) - set(self._frames)):
-            self._frames.update(zip(missing, self.video.read(missing, MAX_SIDE), strict=True))
+        if missing := sorted(set(indices.tolist()) - set(self._pictures)):
+            self._pictures.update(zip(missing, self.video.read(missing, MAX_SIDE), strict=True))

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from actrec.errors import ActrecError
-from actrec.features.base import Extractor
+from actrec.features.base import Extractor, Inputs, Sample
 from actrec.layouts import Layout
 from actrec.pose.anatomy import Anatomy, anatomy
 from actrec.records import Skeleton
@@ -41,21 +41,25 @@ class Joints(Extractor):
             raise ActrecError(f"speed_rate is {self.speed_rate}. Make it more than 0.")
 
     @property
-    def needs(self) -> frozenset[str]:
+    def needs(self) -> frozenset[str]:  # type: ignore[override]
         return frozenset({f"{self.dimensions}D joints" if self.dimensions else "joints"})
 
     @property
     def most_frames(self) -> int:
         return self.max_frames
 
+    def prepare(self, sample: Sample) -> Inputs:
+        assert sample.skeleton is not None
+        return {"features": self.describe(sample.skeleton)}
+
     def describe(self, skeleton: Skeleton) -> np.ndarray:
         """Give float16 (frames, people, joints, channels), with no frames if nobody was seen."""
         body = anatomy(skeleton.layout)
-        flat = self.dimensions == 2 or (self.dimensions is None and skeleton.world is None)
-        source = skeleton.image if flat else skeleton.world
+        in_2d = self.dimensions == 2 or (self.dimensions is None and skeleton.world is None)
+        source = skeleton.image if in_2d else skeleton.world
         if source is None:
             raise ActrecError(
-                f"The skeleton has no {'2D' if flat else '3D'} joints. "
+                f"The skeleton has no {'2D' if in_2d else '3D'} joints. "
                 "Give joints of the kind that the model takes, or train with `dimensions` unset."
             )
         seen = skeleton.confidence > 0
@@ -65,7 +69,7 @@ class Joints(Extractor):
             return np.zeros((0, self.people, len(skeleton.layout), source.shape[-1] + 2), np.float16)
         span = people, slice(frames[0], frames[-1] + 1)
         points = _fill(source[span], seen[span], body)
-        if flat:
+        if in_2d:
             points[..., 1] *= -1  # rows count downwards
         elif self.dimensions is None and skeleton.image is not None and _follows_hips(points, body):
             points = _place(points, _fill(skeleton.image[span], seen[span], body), body)
@@ -159,11 +163,11 @@ def _place(world: np.ndarray, image: np.ndarray, body: Anatomy) -> np.ndarray:
 
     The camera is the scaled rotation that best projects the main person's 3D poses onto the 2D ones.
     """
-    solid, flat = (points[0] - points[0].mean(1, keepdims=True) for points in (world, image))
-    projection = np.linalg.lstsq(solid.reshape(-1, 3), flat.reshape(-1, 2))[0]
+    poses_3d, poses_2d = (points[0] - points[0].mean(1, keepdims=True) for points in (world, image))
+    projection = np.linalg.lstsq(poses_3d.reshape(-1, 3), poses_2d.reshape(-1, 2))[0]
     u, spread, vt = np.linalg.svd(projection, full_matrices=False)
     if not spread.any():
         return world
     camera = u @ vt
-    zoom = np.linalg.norm(flat) / np.linalg.norm(solid @ camera)
+    zoom = np.linalg.norm(poses_2d) / np.linalg.norm(poses_3d @ camera)
     return world + (image / zoom - world @ camera) @ camera.T

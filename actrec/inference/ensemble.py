@@ -1,6 +1,7 @@
 """A run's trained networks: features in, probabilities out."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ class FoldModel:
         self.blend = _blend(run, fold)
         folders = {name: run.stage(fold, name) for name in self.blend.branches}
         # A branch that had no training clip in this fold saved scores but no model.
-        untrained = {name for name, folder in folders.items() if not read_json(folder / RECEIPT)["train_clips"]}
+        untrained = {name for name, folder in folders.items() if _had_no_clips(folder / RECEIPT)}
         self.classifiers = {name: load_classifier(f) for name, f in folders.items() if name not in untrained}
 
     @torch.inference_mode()
@@ -58,6 +59,10 @@ def vote(blends: Sequence[Blend], logits: Sequence[Tensor]) -> Tensor:
         both = torch.cat([blend(each, answered), alone[0]])
         rows.append(both.sigmoid() if blend.multilabel else both.softmax(-1))
     return torch.stack(rows).nanmean(0)
+
+
+def _had_no_clips(receipt: Path) -> bool:
+    return receipt.exists() and not read_json(receipt)["train_clips"]
 
 
 def _blend(run: Run, fold: int) -> Blend:

@@ -6,31 +6,32 @@ from pathlib import Path
 
 import numpy as np
 import yaml
+from lightning_fabric.strategies import SingleDeviceStrategy
 from scipy.special import logit
 
 from actrec.console import progress
 from actrec.errors import ActrecError, BadFile
+from actrec.experiment.config import load_data, pairs
 from actrec.features.cache import load_features
 from actrec.features.clip import JointSource
-from actrec.training.metadata import parsed_skeleton
 from actrec.features.threads import library_threads
-from actrec.storage.imports import find_class
 from actrec.inference.probabilities import Probabilities
 from actrec.inference.recognizer import Recognizer
 from actrec.runs import Run
 from actrec.scores import Scores
-from actrec.storage.specs import from_spec
 from actrec.storage.files import read_json
-from actrec.experiment.config import load_data, pairs
+from actrec.storage.imports import find_class
+from actrec.storage.specs import from_spec
 from actrec.training.catalog import Catalog, each_clip
 from actrec.training.data import ActionData
-from actrec.training.extraction import clip_opener, extract_all
+from actrec.training.extraction import extract_all
 from actrec.training.history import content_of
 from actrec.training.joint_source import note_learnt_poses
-from actrec.experiment.launch import Ranks
+from actrec.training.metadata import parsed_skeleton
+from actrec.training.opener import ClipOpener
 
 _FOLDER = "data_modules.Folder"
-_SET_BY_THE_RUN = ("data.joints", "data.estimator", "data.pose_frames", "data.people")
+_SET_BY_THE_RUN = ("data.joints", "data.estimator", "data.pose_frames", "data.people", "data.fold")
 
 
 def choose_data(run: Run, overrides: Sequence[str]) -> ActionData:
@@ -40,6 +41,7 @@ def choose_data(run: Run, overrides: Sequence[str]) -> ActionData:
         if key in _SET_BY_THE_RUN or key.partition(".")[0] != "data":
             raise ActrecError(f"--{key} cannot be changed for a finished run. Only say where and how the data lies.")
     stored = yaml.safe_load(run.config_file.read_bytes())["data"]
+    stored["init_args"].pop("estimator", None)  # the run holds its own, and the parser would import one named here
     if given.keys() & {"data", "data.class_path"}:
         return load_data(None, overrides)
     if "data.manifest" not in given and ("data.root" not in given or _is_own(run, stored, given["data.root"])):
@@ -81,7 +83,7 @@ def _is_own(run: Run, stored: dict[str, object], root: str) -> bool:
 def score_clips(recognizer: Recognizer, catalog: Catalog, skip_unreadable: bool) -> dict[str, Scores]:
     """Each branch's scores and the fusion's. Clips that turn out to be unreadable leave the catalog."""
     extractors, source = recognizer.extractors, recognizer.source
-    if recognizer.uses_joints and not source.estimator:
+    if recognizer.reads_skeletons:
         _require_like_joints(catalog, source)
         catalog.set_aside(_other_axes(recognizer, catalog))
     elif catalog.recordings and not catalog.offered()["video"]:
@@ -89,12 +91,12 @@ def score_clips(recognizer: Recognizer, catalog: Catalog, skip_unreadable: bool)
     catalog.require_readable(skip_unreadable)
     long = _score_long_clips(recognizer, catalog)
     short = replace(catalog, recordings=[each for each in catalog.recordings if each.id not in long])
-    found = extract_all(short, list(extractors.values()), source, Ranks(recognizer.device))
+    found = extract_all(short, list(extractors.values()), source, SingleDeviceStrategy(recognizer.device))
     catalog.set_aside(short.problems)
     catalog.require_readable(skip_unreadable)
 
     ids, classes = tuple(recording.id for recording in catalog.recordings), recognizer.labels.names
-    note_learnt_poses(source, [], catalog, ids)
+    note_learnt_poses([source.estimator], catalog, ids)
     logits = {stage: np.full((len(ids), len(classes)), np.nan, np.float32) for stage in [*extractors, "fusion"]}
     with progress() as bar:
         for row, clip in enumerate(bar.track(ids, description="Scoring")):
@@ -111,10 +113,9 @@ def score_clips(recognizer: Recognizer, catalog: Catalog, skip_unreadable: bool)
 def _score_long_clips(recognizer: Recognizer, catalog: Catalog) -> dict[str, Probabilities]:
     """By windows, as `predict` does. Their features are not cached."""
     long = [each for each in catalog.recordings if recognizer.is_long(catalog.metadata[each.id].seconds)]
-    from_files = recognizer.uses_joints and not recognizer.source.estimator
-    open_clip = clip_opener(catalog, recognizer.source, recognizer.encode, from_files)
+    opener = ClipOpener(recognizer.source, catalog.listing.layout, recognizer.reads_skeletons)
     with library_threads(1):
-        found = list(each_clip("Long clips", lambda each: recognizer.classify(open_clip(each)), long)) if long else []
+        found = list(each_clip("Long clips", lambda c: recognizer.classify(opener.open(c, None)), long)) if long else []
     catalog.set_aside({each.id: result for each, result in found if isinstance(result, BadFile)})
     return {each.id: result for each, result in found if isinstance(result, Probabilities)}
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from actrec.drawing import draw_attention, draw_box, draw_label, draw_skeleton
 from actrec.branches.attention.features import Cubes
-from actrec.features.clip import MAX_SIDE, ClipReader, spread_times
-from actrec.branches.pcnn.features import PARTS
-from actrec.features.regions import Person, Region, find_box, surroundings
-from actrec.features.frames import find_person
-from actrec.inference.recognizer import Recognizer
 from actrec.branches.attention.network import AttentionLSTM
+from actrec.branches.pcnn.features import PARTS
 from actrec.branches.pcnn.network import GatedParts, PartSVM
+from actrec.drawing import draw_attention, draw_box, draw_label, draw_skeleton
+from actrec.features.clip import MAX_SIDE, ClipReader, spread_times
+from actrec.features.frames import find_person
+from actrec.features.regions import Person, Region, find_box, surroundings
+from actrec.inference.recognizer import Recognizer
 from actrec.readers.video.pixels import resize
 from actrec.records import Recording, Skeleton
 from actrec.skeletons import split_people
@@ -98,21 +98,26 @@ def attention_maps(recognizer: Recognizer, features: Mapping[str, np.ndarray]) -
     values = torch.from_numpy(features[name]).float()
     total = torch.zeros(values.shape[:2])
     for model in recognizer.ensemble.models:
-        if (classifier := model.classifiers.get(name)) and isinstance(classifier.net, AttentionLSTM):
+        if (classifier := model.classifiers.get(name)) and (net := _attention_in(classifier)):
             steps = classifier.sampler.pick(torch.tensor([len(values)]), training=False)[0][0]
-            total.index_add_(0, steps.flatten(), classifier.net.unroll(values[steps])[1].flatten(0, 1))
+            total.index_add_(0, steps.flatten(), net.unroll(values[steps])[1].flatten(0, 1))
     weights = torch.nn.functional.normalize(total, p=1).numpy()
-    parts = np.split(weights, np.cumsum([grid**2 + 1 for grid in cubes.grids])[:-1], axis=1)
+    parts = np.split(weights, np.cumsum([grid**2 + 1 for grid in cubes.grids.values()])[:-1], axis=1)
     # A region's last slice is its summary, whose weight all its cells share.
     grids = {
-        look.region: (part[:, :-1] + part[:, -1:] / grid**2).reshape(-1, grid, grid)
-        for look, grid, part in zip(cubes.looks, cubes.grids, parts, strict=True)
+        region: (part[:, :-1] + part[:, -1:] / grid**2).reshape(-1, grid, grid)
+        for (region, grid), part in zip(cubes.grids.items(), parts, strict=True)
     }
     return [{region: grid[frame] for region, grid in grids.items()} for frame in range(len(values))]
 
 
 def attention_branch(recognizer: Recognizer) -> tuple[str, Cubes | None]:
-    return next(((name, each) for name, each in recognizer.extractors.items() if isinstance(each, Cubes)), ("", None))
+    names = (name for model in recognizer.ensemble.models for name, c in model.classifiers.items() if _attention_in(c))
+    return next(((name, each) for name in names if isinstance(each := recognizer.extractors[name], Cubes)), ("", None))
+
+
+def _attention_in(model: torch.nn.Module) -> AttentionLSTM | None:
+    return next((each for each in model.modules() if isinstance(each, AttentionLSTM)), None)
 
 
 class PlainView:
@@ -139,10 +144,11 @@ class ClipView:
     """The overlay of each frame of a clip. Marks come from the nearest frame that the model read."""
 
     def __init__(self, recognizer: Recognizer, clip: ClipReader, plain: PlainView | None) -> None:
-        parts = {name: clip.extract([recognizer.extractors[name]])[0] for name in gated_branches(recognizer)}
-        self.regions = () if plain else chosen_regions(recognizer, parts)
-        name, cubes = attention_branch(recognizer)
-        self.attention = attention_maps(recognizer, {name: clip.extract([cubes])[0]}) if cubes else []
+        names = [*gated_branches(recognizer), *filter(None, attention_branch(recognizer)[:1])]
+        [found] = recognizer.backend.extract([clip.prepare([recognizer.extractors[name] for name in names])])
+        features = {name: found[recognizer.extractors[name]] for name in names}
+        self.regions = () if plain else chosen_regions(recognizer, features)
+        self.attention = attention_maps(recognizer, features)
         skeleton = clip.skeleton if recognizer.uses_joints else clip.whole_skeleton
         self.offset = 0.0 if plain else clip.video.offset  # when a player shows the first frame
         if plain:
@@ -162,8 +168,8 @@ class ClipView:
         skeleton = self.skeleton
         if skeleton and skeleton.frames is not None:
             skeleton = skeleton.take(np.abs(skeleton.frames - index).argmin(keepdims=True))
-        shot = int(self.times[index] / self.duration * len(self.attention))
-        return Overlay(skeleton, self.attention[shot] if self.attention else {}, self.regions)
+        step = int(self.times[index] / self.duration * len(self.attention))
+        return Overlay(skeleton, self.attention[step] if self.attention else {}, self.regions)
 
 
 def plain_view(clip: ClipReader) -> PlainView | None:
@@ -172,7 +178,7 @@ def plain_view(clip: ClipReader) -> PlainView | None:
 
 def frame_strip(recognizer: Recognizer, recording: Recording, count: int) -> list[np.ndarray]:
     """`count` RGB frames, evenly in time, with attention, skeleton and P-CNN's chosen regions drawn on."""
-    clip = ClipReader(recording, recognizer.source, recognizer.encode)
+    clip = ClipReader(recording, recognizer.source)
     view = ClipView(recognizer, clip, plain := plain_view(clip))
     indices = np.array([view.at(seconds) for seconds in spread_times(view.duration, count)])
     if view.skeleton and view.skeleton.frames is not None:  # show frames whose joints are known

@@ -12,8 +12,9 @@ from actrec.inference.recognizer import Recognizer
 from actrec.pose.retarget import retarget
 from actrec.pose.tracking import check_people
 from actrec.readers.skeleton import SKELETON_SUFFIXES, skeleton_beside
+from actrec.readers.video import Video
 from actrec.readers.video.stream import TimedFrame, VideoSource
-from actrec.records import Recording, Skeleton
+from actrec.records import Skeleton
 from actrec.skeletons import split_people
 
 People = dict[int, Skeleton]  # one frame of one person each, by track id, the main one first
@@ -84,14 +85,14 @@ def clip_of_each_person(recognizer: Recognizer, path: Path, people: int) -> tupl
     """The clip, and then the same once for each person in it, with that person's joints alone."""
     check_people(people)
     if path.exists() and estimates_joints(recognizer, path):
-        skeleton = _as_trained(recognizer, recognizer.estimate(path, replace(recognizer.estimator, people=people)))
-        clip = ClipReader(Recording(str(path), video=path), recognizer.source, recognizer.encode, skeleton)
+        estimated = recognizer.estimate(video := Video(path), replace(recognizer.estimator, people=people))
+        clip = ClipReader.of(video, recognizer.source, _as_trained(recognizer, estimated))
     else:
         clip = recognizer.open(path)
     assert clip.whole_skeleton is not None
     least = _LEAST_SHARE * (recognizer.clip_seconds / clip.duration if recognizer.is_long(clip.duration) else 1)
     present = [each for each in split_people(clip.whole_skeleton) if each.confidence.any(-1).mean() >= least]
     return clip, [
-        ClipReader(clip.recording, clip.source, clip.encode, each, [other for other in present if other is not each])
+        ClipReader(clip.recording, clip.source, each, [other for other in present if other is not each])
         for each in present[:people]
     ]

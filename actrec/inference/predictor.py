@@ -8,17 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from actrec.errors import BadFile
-from actrec.features.backbones import Encode
 from actrec.features.base import Extractor
+from actrec.features.batch import Backend
 from actrec.features.clip import ClipReader, JointSource
 from actrec.features.familiarity import Neighbours
 from actrec.inference.long_clips import combine, track_people, windows
 from actrec.inference.probabilities import Probabilities
 from actrec.pose.axes import Axes
-from actrec.pose.blazepose import BlazePose
+from actrec.pose.choice import choose_estimator
 from actrec.pose.estimator import Estimator
 from actrec.pose.retarget import retarget
 from actrec.readers.skeleton import SKELETON_SUFFIXES, read_skeleton, skeleton_beside
+from actrec.readers.video import FrameArray, Video
 from actrec.records import Labels, Recording, Skeleton
 
 
@@ -45,7 +46,7 @@ class Predictor:
     extractors: dict[str, Extractor]
     source: JointSource
     estimate_joints: bool
-    encode: Encode
+    backend: Backend
     ensemble: Callable[[Mapping[str, np.ndarray]], Probabilities]
     clip_seconds: float  # of the median training clip
     long_seconds: float | None  # a longer clip is scored by windows
@@ -57,13 +58,19 @@ class Predictor:
         return bool(self.source.layout) and any(each.uses_joints for each in self.extractors.values())
 
     @property
-    def estimator(self) -> Estimator:
-        """The run's own. A run that learnt from skeleton files has none, and borrows BlazePose."""
-        return self.source.estimator or BlazePose()
+    def reads_skeletons(self) -> bool:
+        return self.uses_joints and not self.source.estimator
 
-    def predict(self, path: Path | str) -> Prediction:
-        """Classify a video, a folder of frames or a skeleton file."""
-        return self.name(str(path), self.classify(self.open(Path(path).expanduser())))
+    @property
+    def estimator(self) -> Estimator:
+        """The run's own. A run that learnt from skeleton files has none, and borrows the default."""
+        return choose_estimator(self.source.estimator)
+
+    def predict(self, clip: Path | str | np.ndarray, fps: float | None = None) -> Prediction:
+        """Classify a video, a folder of frames, a skeleton file, or (T, H, W, 3) uint8 RGB frames at `fps`."""
+        if isinstance(clip, np.ndarray):
+            return self.name("", self.classify(self._open_video(Video(FrameArray(clip, fps)), None)))
+        return self.name(str(clip), self.classify(self.open(Path(clip).expanduser())))
 
     def is_long(self, seconds: float) -> bool:
         return self.long_seconds is not None and seconds > self.long_seconds
@@ -82,7 +89,8 @@ class Predictor:
         return replace(self.ensemble(features), distance=float(np.mean(distances)) if distances else None)
 
     def features(self, clip: ClipReader) -> dict[str, np.ndarray]:
-        return dict(zip(self.extractors, clip.extract(list(self.extractors.values())), strict=True))
+        [found] = self.backend.extract([clip.prepare(list(dict.fromkeys(self.extractors.values())))])
+        return {name: found[each] for name, each in self.extractors.items()}
 
     def name(self, path: str, probabilities: Probabilities) -> Prediction:
         names, fused = self.labels.names, probabilities.fused
@@ -97,32 +105,31 @@ class Predictor:
         """The clip, with joints from the kind of source that the run learnt from."""
         if not path.exists():
             raise BadFile(path, "there is no such file or folder", "Check the path")
-        from_files = self.uses_joints and not self.source.estimator
         if path.is_file() and path.suffix.lower() in SKELETON_SUFFIXES:
-            if not from_files:
+            if not self.reads_skeletons:
                 raise BadFile(path, "it is a skeleton file, and this run learnt from videos", "Give a video")
-            return ClipReader(Recording(str(path), skeleton=path), self.source, self.encode, self._read(path))
-        recording = Recording(str(path), video=path)
-        if not from_files:
-            return ClipReader(recording, self.source, self.encode)
-        if beside := skeleton_beside(path):
-            return ClipReader(recording, self.source, self.encode, self._read(beside))
+            return ClipReader(Recording(str(path), skeleton=path), self.source, self._read(path))
+        return self._open_video(Video(path), skeleton_beside(path) if self.reads_skeletons else None)
+
+    def _open_video(self, video: Video, skeleton: Path | None) -> ClipReader:
+        if skeleton or not self.reads_skeletons:
+            return ClipReader.of(video, self.source, self._read(skeleton) if skeleton else None)
         if not self.estimate_joints:
             raise BadFile(
-                path,
+                video.path,
                 "this run learnt from skeleton files, and none of the same name lies beside the video",
                 "Add one, train with --data.joints=estimated, or pass --estimate-joints at some cost in accuracy",
             )
-        estimated = retarget(self.estimate(path, self.estimator), self.source.layout)
-        return ClipReader(recording, self.source, self.encode, self.as_trained(estimated))
+        estimated = retarget(self.estimate(video, self.estimator), self.source.layout)
+        return ClipReader.of(video, self.source, self.as_trained(estimated))
 
-    def estimate(self, path: Path, estimator: Estimator) -> Skeleton:
+    def estimate(self, video: Video, estimator: Estimator) -> Skeleton:
         """A whole video's joints, in as many frames as its windows need."""
-        clip = ClipReader(Recording(str(path), video=path), JointSource(estimator.layout, estimator=estimator), self.encode)
-        if self.is_long(clip.duration):
-            return track_people(clip.video, estimator, self.clip_seconds)
-        assert clip.skeleton is not None
-        return clip.skeleton
+        if self.is_long(video.duration):
+            return track_people(video, estimator, self.clip_seconds)
+        skeleton = ClipReader.of(video, JointSource(estimator.layout, estimator=estimator)).skeleton
+        assert skeleton is not None
+        return skeleton
 
     def as_trained(self, skeleton: Skeleton) -> Skeleton:
         """Drop the coordinates that the training files did not have."""

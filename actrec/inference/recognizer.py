@@ -4,8 +4,9 @@ from pathlib import Path
 
 import torch
 
-from actrec.features.backbones.encoder import TorchEncode
+from actrec.features.device import TorchBackend
 from actrec.features.familiarity import load_neighbours
+from actrec.inference.checkpoints import UnpackedRun
 from actrec.inference.ensemble import Ensemble
 from actrec.inference.predictor import Predictor, restored
 from actrec.pose.axes import Axes
@@ -29,18 +30,24 @@ class Recognizer(Predictor):
         self.neighbours = [load_neighbours(run.neighbours_file(k)) for k in self.folds if has_references]
         self.axes = Axes.load(run.axes_file) if has_references and check_axes else Axes({})
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.encode = TorchEncode(self.device)
+        self.backend = TorchBackend(self.device)
 
     @classmethod
     def load(
         cls, run: Path | str, fold: int | None = None, estimate_joints: bool = False, check_axes: bool = True
     ) -> "Recognizer":
-        """Open a finished run.
+        """Open a finished run, or a branch's Lightning checkpoint.
 
         Args:
-            run: The run's folder.
+            run: The run's folder, or the .ckpt file.
             fold: Use one fold's model, counted from 0. None: the mean of all folds.
             estimate_joints: Let a model that learnt from skeleton files take joints estimated from a video.
             check_axes: Refuse a skeleton file that seems to have other axes than the training files.
         """
-        return cls(Run.finished(run), fold, estimate_joints, check_axes)
+        path = Path(run).expanduser()
+        return cls(
+            UnpackedRun.of(path) if path.suffix == ".ckpt" and not path.is_dir() else Run.finished(run),
+            fold,
+            estimate_joints,
+            check_axes,
+        )

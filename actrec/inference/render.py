@@ -16,10 +16,10 @@ from actrec.inference.people import clip_frames
 from actrec.inference.recognizer import Recognizer
 from actrec.inference.timeline import Timeline
 from actrec.inference.timeline.windows import Tick
-from actrec.storage.outputs import Output
 from actrec.readers.video.stream import TimedFrame
 from actrec.skeletons import assemble
 from actrec.storage.files import atomic
+from actrec.storage.outputs import Output
 
 _TICK = Fraction(1, 90_000)
 _BT601 = 6  # the colours that FFmpeg converts to; a browser would guess others for a large picture
@@ -61,7 +61,10 @@ def caption(labels: dict[str, float], person: int | None) -> str:
 
 
 def render_clip(
-    recognizer: Recognizer, clip: ClipReader, subjects: Sequence[tuple[int | None, ClipReader, dict[str, float]]], path: Path
+    recognizer: Recognizer,
+    clip: ClipReader,
+    subjects: Sequence[tuple[int | None, ClipReader, dict[str, float]]],
+    path: Path,
 ) -> None:
     """Draw each subject on the clip. A subject is a person's number or None, their own clip, and their labels."""
     plain = plain_view(clip)

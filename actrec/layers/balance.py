@@ -28,9 +28,3 @@ def score_gains(targets: Tensor) -> Tensor:
     class low scores. Unlike an offset, a factor leaves a score of 0 alone, so a class of one clip cannot win them all.
     """
     return rarity(targets).sqrt()
-
-
-def typical_count(targets: Tensor) -> float:
-    """Clips a class, as the harmonic mean, which the rare classes decide."""
-    counts = targets.sum(0)
-    return float(1 / counts[counts > 0].reciprocal().mean()) if counts.any() else 0.0

@@ -66,7 +66,7 @@ class FeatureMatrix:
         for block in self:
             yield block, other[first : (first := first + len(block))]
 
-    def map(self, function: Callable[[Tensor], Tensor]) -> "Rows":
+    def map(self, function: Callable[[Tensor], Tensor]) -> "FeatureMatrix":
         """Transform each row. Rows on disk are transformed whenever they are read."""
         mapped = copy.copy(self)
         if self.in_memory:

@@ -6,13 +6,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from actrec.errors import BadFile
-from actrec.storage.migrations import upgrade_weights
 from actrec.layers.base import Net
 from actrec.layers.classifier import Classifier
 from actrec.layers.sampling import Sampler
 from actrec.runs import FORMAT, MODEL, WEIGHTS
-from actrec.storage.specs import from_spec, to_spec
 from actrec.storage.files import read_json, write_bytes, write_json
+from actrec.storage.migrations import upgrade_model, upgrade_weights
+from actrec.storage.specs import from_spec, to_spec
 
 
 def save_net(folder: Path, net: Net, sampler: Sampler | None = None) -> None:
@@ -22,15 +22,14 @@ def save_net(folder: Path, net: Net, sampler: Sampler | None = None) -> None:
 
 
 def load_net(folder: Path) -> Net:
-    try:
-        model = read_json(folder / MODEL)
-        net = from_spec(model["net"])
-        net.load_state_dict(upgrade_weights(load_file(folder / WEIGHTS), net.state_dict(), model.get("format", 1)))
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise BadFile(folder, "its model is missing or damaged", "Copy the whole run again") from error
-    return net.eval()
+    return load_classifier(folder).net
 
 
 def load_classifier(folder: Path) -> Classifier:
-    net = load_net(folder)
-    return Classifier(from_spec(read_json(folder / MODEL)["sampler"]), net).eval()
+    try:
+        model, weights = upgrade_model(read_json(folder / MODEL)), load_file(folder / WEIGHTS)
+        net = from_spec(model["net"])
+        net.load_state_dict(weights if "format" in model else upgrade_weights(weights, net.state_dict()))
+    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+        raise BadFile(folder, "its model is missing or damaged", "Copy the whole run again") from error
+    return Classifier(from_spec(model["sampler"]), net).eval()

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from actrec.metrics import measure
 from actrec.layers.svm import LinearSVM
+from actrec.metrics import measure
 from actrec.partition import partition
 from actrec.records import Labels
 

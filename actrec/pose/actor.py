@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from actrec.pose.estimator import Detection
+from actrec.pose.detection import Detection
 from actrec.pose.motion import Motion
 
 _SWAY = 0.05  # of a person's square. Less than this is swaying, or the network's jitter

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from actrec.storage.arrays import load_arrays, save_arrays
 from actrec.errors import BadFile
 from actrec.pose.anatomy import anatomy
 from actrec.records import Skeleton
+from actrec.storage.arrays import load_arrays, save_arrays
 
 _SPACES = ("world", "image")
 _TRAINING_FRAMES, _CHECKED_FRAMES = 6, 32  # of each clip

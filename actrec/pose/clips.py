@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from actrec.layouts import Layout
-from actrec.pose.estimator import PEAKS, Detection
+from actrec.pose.detection import PEAKS, Detection
 from actrec.pose.tracking import Track, Tracker, follow
 from actrec.records import Skeleton
 
@@ -26,8 +26,11 @@ def track_clip(tracker: Tracker, frames: Sequence[np.ndarray], layout: Layout, i
     shape = tracker.people, len(frames), len(layout)
     arrays = {name: np.zeros(shape + each, np.float32) for name, each in _SHAPES.items() if in_3d or name != "world"}
     for (person, frame), pose in _assign_rows(poses, tracks, beside, tracker.people).items():
-        for name, array in arrays.items():
-            array[person, frame] = getattr(pose.skeleton, name)[0, 0]
+        for name, array in list(arrays.items()):
+            if (values := getattr(pose.skeleton, name)) is None:  # not every estimator has heat maps
+                del arrays[name]
+            else:
+                array[person, frame] = values[0, 0]
     return Skeleton(layout, **arrays)  # type: ignore[arg-type]
 
 

@@ -1,109 +1,93 @@
 """The contract of a pose estimator."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 
 from actrec.errors import ActrecError
 from actrec.layouts import Layout
+from actrec.pose.clips import track_clip
+from actrec.pose.detection import Detection
 from actrec.pose.squares import Square
+from actrec.pose.tracking import Tracker, check_people
 from actrec.records import Skeleton
 from actrec.storage.specs import Part
 
 WEIGHTS_FOLDER = "pose"  # in a run or an export
-PEAKS = 8  # of each joint's probability map, that a skeleton keeps
-MAIN_JOINTS = "nose", "head", "shoulder", "elbow", "wrist", "hip", "knee", "ankle"  # the ends of their names
 
-
-@dataclass(frozen=True)
-class Detection:
-    """One person in one frame."""
-
-    skeleton: Skeleton
-    square: Square  # where to look for them next
-    score: float = 1.0  # the probability that a person is there
-    clarity: float = 1.0  # the mean height of the heat maps' peaks, over the main joints inside the picture
-
-    @cached_property
-    def points(self) -> np.ndarray:
-        """(joints, 2) pixels of the main joints in sight, or of all in sight where the layout names none."""
-        return self.joints(MAIN_JOINTS)
-
-    def joints(self, parts: tuple[str, ...]) -> np.ndarray:
-        assert self.skeleton.image is not None
-        seen = self.skeleton.confidence[0, 0] > 0
-        named = seen & [name.endswith(parts) for name in self.skeleton.layout]
-        return self.skeleton.image[0, 0, named if named.any() else seen]
-
-    def distance(self, other: "Detection") -> float:
-        return float(np.linalg.norm(self.points.mean(axis=0) - other.points.mean(axis=0)))
-
-    def holds(self, other: "Detection") -> bool:
-        """Does the middle of the other lie within the bounds of these joints?"""
-        middle = other.points.mean(axis=0)
-        return bool(((self.points.min(axis=0) <= middle) & (middle <= self.points.max(axis=0))).all())
-
-    def coincides(self, other: "Detection") -> bool:
-        """Do the trunks lie on each other? Either may have left and right swapped, so pairs are averaged."""
-        gaps = [self.joints((part,)).mean(axis=0) - other.joints((part,)).mean(axis=0) for part in ("shoulder", "hip")]
-        return bool(np.linalg.norm(gaps, axis=1).min() < 0.08 * max(self.square.side, other.square.side))
-
-
-class Network(Protocol):
-    """What the tracker needs of a pose network."""
-
-    def detect(self, rgb: np.ndarray, view: Square) -> list[Square]:
-        """Give a square for each candidate person in `view`, the likeliest first."""
-
-    def follow(self, rgb: np.ndarray, square: Square) -> Detection | None:
-        """Give the pose of the person in or near `square`, if there is one."""
-
-
-class Follower(Protocol):
-    """Follows people through one stream, from one thread at a time."""
-
-    def step(self, rgb: np.ndarray) -> dict[int, Skeleton]:
-        """Take the next (H, W, 3) uint8 frame. Give one-frame skeletons by track id, the person who acts first."""
+_PASSES = 3  # over one person in one frame, each on the square that the last one gave
+_LEAST_JOINTS = 1 / 3  # the share of the joints that must be in sight
+_WIDER = 1.25  # a network squeezes a body into too small a square, which would then never grow again
+_LEAST_SIDE = 16  # pixels
 
 
 @dataclass(frozen=True, kw_only=True)
 class Estimator(Part):
-    """Gives joints from RGB frames.
+    """Gives joints from RGB frames. A subclass gives `layout` and `locate`, and the tracker does the rest.
 
     Args:
-        frames: How many frames of a clip to estimate, evenly spaced in time.
-        people: The most people to follow at once.
+        frames: How many frames of a clip to estimate, evenly spaced in time. `--data.pose_frames` sets it.
+        people: The most people to follow at once. `--data.people` sets it.
     """
 
     frames: int = 40
     people: int = 1
 
     def __post_init__(self) -> None:
+        check_people(self.people)
         if self.frames < 1:
             raise ActrecError(f"frames is {self.frames}. Give 1 or more.")
 
     @property
     def layout(self) -> Layout:
+        """The joints' names."""
         raise NotImplementedError
 
     @property
     def spaces(self) -> tuple[str, ...]:
-        return "2D joints", "3D joints"
+        """Add "3D joints" if `locate` gives `world`: metres, with x to the picture's left, y up and z away."""
+        return ("2D joints",)
 
-    def fingerprint(self) -> str:
-        """Identify the weights."""
+    def locate(self, rgb: np.ndarray, square: Square) -> Skeleton:
+        """The one person in a square of an (H, W, 3) uint8 frame, in the frame's pixels. Threads call it at once.
+
+        Its arrays have one person and one frame. A joint that is out of sight has confidence 0.
+        """
         raise NotImplementedError
+
+    def detect(self, rgb: np.ndarray, view: Square) -> list[Square]:
+        """Give a square for each candidate person in `view`, the likeliest first."""
+        square = _square_of(self.locate(rgb, view))
+        return [square] if square else []
+
+    def follow(self, rgb: np.ndarray, square: Square) -> Detection | None:
+        """Give the pose of the person in or near `square`, if there is one."""
+        for _ in range(_PASSES):
+            if (found := _square_of(skeleton := self.locate(rgb, square))) is None:
+                return None
+            looked, square = square, found
+            if square.matches(looked):
+                break
+        return Detection(skeleton, square)
+
+    def tracker(self) -> Tracker:
+        return Tracker(self, self.people)
 
     def estimate(self, frames: Sequence[np.ndarray]) -> Skeleton:
-        """Give the joints in a clip's (H, W, 3) uint8 frames. Several threads may call this at once."""
-        raise NotImplementedError
+        """Give the joints in a clip's (H, W, 3) uint8 frames. Where nobody is seen, all arrays hold 0."""
+        return track_clip(self.tracker(), frames, self.layout, "3D joints" in self.spaces)
 
-    def tracker(self) -> Follower:
-        raise NotImplementedError
+    def fingerprint(self) -> str:
+        """Identify the weights, if the fields and the class's file do not."""
+        return ""
+
+    @property
+    def learnt(self) -> list[dict[str, Any]]:
+        """The clips that it was trained on, where they are known."""
+        return []
 
     def store(self, run: Path) -> None:
         """Put into a run's folder any weights that another machine could not download."""
@@ -115,3 +99,13 @@ class Estimator(Part):
     def restore(self, folder: Path) -> Self:
         """The estimator with the weights that a run or an export holds. Its fields alone only name them."""
         return self
+
+
+def _square_of(skeleton: Skeleton) -> Square | None:
+    """Where to look for this person next. None if nobody is there."""
+    assert skeleton.image is not None
+    seen = skeleton.confidence > 0
+    if seen.mean() < _LEAST_JOINTS:
+        return None
+    square = Square.holding(skeleton.image[seen], _LEAST_SIDE)
+    return replace(square, side=_WIDER * square.side)

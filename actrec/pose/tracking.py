@@ -9,7 +9,7 @@ import numpy as np
 
 from actrec.errors import ActrecError
 from actrec.pose.actor import Activity
-from actrec.pose.estimator import Network, Detection
+from actrec.pose.detection import Detection, Network
 from actrec.pose.motion import Motion
 from actrec.pose.search import Search
 from actrec.pose.squares import Square

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import InitVar, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -13,21 +12,15 @@ import numpy as np
 from actrec.errors import ActrecError, BadFile
 from actrec.layouts import Layout
 from actrec.onnx_runtime import open_session
-from actrec.pose.clips import track_clip
-from actrec.pose.estimator import PEAKS, WEIGHTS_FOLDER, Estimator, Detection
+from actrec.pose.detection import PEAKS
+from actrec.pose.estimator import WEIGHTS_FOLDER, Estimator
 from actrec.pose.squares import Square
-from actrec.pose.tracking import Tracker
 from actrec.records import Skeleton
 from actrec.storage.files import write_bytes
 
 FORMAT = 1
 CARD, GRAPH = "pose.json", "pose.onnx"  # the card is written last, so it marks the folder as finished
 OUTPUTS = ["maps", "points", "locations", "confidence"]
-
-_LOOKS = 3  # at one person in one frame, each from the square that the last one gave
-_LEAST_JOINTS = 1 / 3  # the share of the joints that must be in sight
-_WIDER = 1.25  # a network squeezes a body into too small a square, which would then never grow again
-_LEAST_SIDE = 16  # pixels
 
 
 @dataclass(frozen=True)
@@ -60,7 +53,7 @@ class TrainedPose(Estimator):
     """Follows one person. `files` is no field, so that a run's manifest and the cache's keys hold no path."""
 
     joints: Layout
-    solid: bool  # whether it learnt every joint in 3D
+    has_3d: bool  # whether it learnt every joint in 3D
     size: int
     digest: str
     files: InitVar[PoseFiles | None] = None
@@ -79,7 +72,7 @@ class TrainedPose(Estimator):
         files = PoseFiles.read(Path(folder).expanduser())
         card, net = files.card, files.card["net"]
         return cls(
-            joints=tuple(net["joints"]), solid=card["solid"], size=net["size"], digest=card["digest"], files=files
+            joints=tuple(net["joints"]), has_3d=card["solid"], size=net["size"], digest=card["digest"], files=files
         )
 
     @property
@@ -94,10 +87,14 @@ class TrainedPose(Estimator):
 
     @property
     def spaces(self) -> tuple[str, ...]:
-        return super().spaces if self.solid else ("2D joints",)
+        return ("2D joints", "3D joints") if self.has_3d else ("2D joints",)
 
     def fingerprint(self) -> str:
         return self.digest
+
+    @property
+    def learnt(self) -> list[dict[str, Any]]:
+        return self.held.card["learnt"]
 
     def store(self, run: Path) -> None:
         self._write(run, self.held.card)
@@ -116,47 +113,13 @@ class TrainedPose(Estimator):
             raise BadFile(folder / WEIGHTS_FOLDER, "it is another network than the run was trained with", remedy)
         return replace(self, files=files)
 
-    def tracker(self) -> Tracker:
-        return Tracker(self)
-
-    def estimate(self, frames: Sequence[np.ndarray]) -> Skeleton:
-        """As BlazePose gives them, on the same axes. A joint that is out of sight has confidence 0."""
-        return track_clip(self.tracker(), frames, self.joints, self.solid)
-
-    def detect(self, rgb: np.ndarray, view: Square) -> list[Square]:
-        """The network sees one person at most in a view."""
-        square = _square_of(self.locate(rgb, view))
-        return [square] if square else []
-
-    def follow(self, rgb: np.ndarray, square: Square) -> Detection | None:
-        for _ in range(_LOOKS):
-            skeleton = self.locate(rgb, square)
-            found = _square_of(skeleton)
-            if found is None:
-                return None
-            looked, square = square, found
-            if square.matches(looked):
-                break
-        return Detection(skeleton, square)
-
     def locate(self, rgb: np.ndarray, square: Square) -> Skeleton:
-        """One pass of the network over one square."""
         outputs = _session(self.held.graph).run(OUTPUTS, {"pictures": square.cut(rgb, self.size)[None]})
         maps, points, locations, confidence = (each[0] for each in outputs)
         world = locations * (-1, -1, 1)  # from the picture's right and down to a Kinect's left and up
         arrays = confidence * (confidence > 0.5), world, square.to_image(points), square.peaks(maps, PEAKS)
         confidence, world, image, heat = (array[None, None].astype(np.float32) for array in arrays)
-        return Skeleton(self.joints, confidence, world if self.solid else None, image, heat=heat)
-
-
-def _square_of(skeleton: Skeleton) -> Square | None:
-    """Where to look for this person next. None if nobody is there."""
-    assert skeleton.image is not None
-    seen = skeleton.confidence > 0
-    if seen.mean() < _LEAST_JOINTS:
-        return None
-    square = Square.holding(skeleton.image[seen], _LEAST_SIDE)
-    return replace(square, side=_WIDER * square.side)
+        return Skeleton(self.joints, confidence, world if self.has_3d else None, image, heat=heat)
 
 
 @lru_cache(maxsize=2)

@@ -1,33 +1,27 @@
-"""Weights & Biases: one group for the experiment, and a run for each branch and fusion.
-
-Fits run in other processes and write CSV files. This process follows those files and passes their rows
-on, so nothing that happens to the network can reach the training.
-"""
+"""Weights & Biases: one group for the experiment, and a run for each branch and fusion."""
 
 import os
-import threading
 import uuid
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from itertools import product
 from typing import Any, Self
 
 import wandb
+from pytorch_lightning.loggers import Logger, WandbLogger
 
 from actrec.console import say
 from actrec.errors import ActrecError
+from actrec.experiment.fit import Fit
+from actrec.experiment.runner import Plan
 from actrec.reporting.curves import mean_curve, read_curves, read_rows
 from actrec.reporting.page.findings import clip_sheet
 from actrec.reporting.page.report import Chapter
 from actrec.reporting.sheets import Sheet
-from actrec.runs import METRICS, main_stage
+from actrec.runs import main_stage
 from actrec.storage.files import digest, read_json, write_json
-from actrec.experiment.runner import Prepared
-from actrec.experiment.fit import Fit
 
-_POLL_SECONDS = 5
 _DEFAULTS = {"project": "actrec", "init_timeout": 15, "finish_timeout": 60}  # unless $WANDB_<NAME> is set
 _SETTINGS: dict[str, Any] = {
     "reinit": "create_new",
@@ -51,30 +45,52 @@ def trial() -> tuple[str, str] | None:
     return (sweep, run) if sweep and run else None
 
 
+class FitLogger(WandbLogger):
+    """Logs one fit to its branch's run, from any process. Nothing that happens to W&B reaches the training."""
+
+    LOGGER_JOIN_CHAR = "/"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_service": os.environ["WANDB_SERVICE"]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        os.environ["WANDB_SERVICE"] = state["_service"]  # the worker may be older than the service
+
+    def log_hyperparams(self, params: Any) -> None:
+        """The run has the whole config."""
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        with suppress(Exception):
+            super().log_metrics({**metrics} | ({"epoch": metrics["epoch"] + 1} if "epoch" in metrics else {}))
+
+
 class Dashboard:
     """A sweep takes each run for a trial, so in a trial all stages share one run. It is told no test score."""
 
-    def __init__(self, prepared: Prepared) -> None:
-        if trial() and not any(fit.data.val for fit in prepared.fits):
+    def __init__(self, plan: Plan, pending: Sequence[Fit]) -> None:
+        if trial() and not any(fit.split.val for fit in plan.fits):
             raise ActrecError("A sweep compares validation scores, and no clip is held out. Set --data.val_rounds=1.")
-        self.prepared, self.run, self.trial = prepared, prepared.run, trial()
+        self.plan, self.pending, self.run, self.trial = plan, pending, plan.run, trial()
         self.runs: dict[str, wandb.Run] = {}
-        self.followed: list[Fit] = []
-        self.sent: Counter[Path] = Counter()  # rows, by the fit's folder
-        self.sizes: Counter[Path] = Counter()
         self.failed = False
-        self.stop = threading.Event()
-        self.follower = threading.Thread(target=self._follow, daemon=True)
 
     def __enter__(self) -> Self:
         with self._harmless():
             if wandb.setup().settings.mode != "disabled":
                 self._open()
-        self.follower.start()
         return self
 
+    def loggers(self, fit: Fit) -> list[Logger]:
+        with self._harmless():
+            if run := self.runs.get(fit.branch):
+                prefix = f"{self._prefix(fit.branch)}fold{fit.fold}.{fit.title}".removesuffix(".final")
+                # Each row has its epoch. W&B would look for it under a key split at the dot, and add a 0.
+                run.define_metric(f"{prefix}/*", step_metric=f"{prefix}/epoch", step_sync=False)
+                return [FitLogger(experiment=run, prefix=prefix)]
+        return []
+
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        self._drain()
         runs, folder = set(self.runs.values()), self.run.root / "wandb"
         with self._harmless(), ThreadPoolExecutor(max(len(runs), 1)) as pool:  # a lost network is waited for once
             offline = any(run.offline for run in runs)
@@ -88,7 +104,6 @@ class Dashboard:
             wandb.teardown()
 
     def publish_scores(self, results: dict[str, Any]) -> None:
-        self._drain()
         metric = results["metric"]
         with self._harmless():
             for stage, run in self.runs.items():
@@ -134,18 +149,19 @@ class Dashboard:
 
     def _open(self) -> None:
         self.group, resumed = self._identify()
-        self.followed = self.prepared.pending if resumed else self.prepared.fits
         if wandb.setup().settings.mode != "offline" and wandb.login(prompt=False, verify=False):
             try:
                 self.runs = self._start_all("online")
-                return
             except wandb.Error as error:
                 say(f"W&B cannot be reached, so its runs are kept offline: {error}")
                 wandb.teardown()  # its service still holds the runs' ids
-        self.runs = self._start_all("offline")
+        self.runs = self.runs or self._start_all("offline")
+        for fit in (fit for fit in self.plan.fits if not resumed and fit not in self.pending):  # kept from a run before
+            for logger, row in product(self.loggers(fit), read_rows(fit.folder)):
+                logger.log_metrics(row | {"epoch": row["epoch"] - 1})
 
     def _start_all(self, mode: str) -> dict[str, wandb.Run]:
-        experiment, manifest = self.prepared.experiment, self.run.manifest
+        experiment, manifest = self.plan.experiment, self.run.manifest
         stages = [*manifest["branches"], *manifest["fusions"]]
         defaults = {name: value for name, value in _DEFAULTS.items() if f"WANDB_{name.upper()}" not in os.environ}
         settings = _SETTINGS | defaults | {"mode": mode, "root_dir": str(self.run.root)}
@@ -165,8 +181,8 @@ class Dashboard:
 
     def _identify(self) -> tuple[str, bool]:
         """The group, and whether an interrupted attempt at the same fits began it."""
-        file, experiment = self.run.root / "wandb.json", self.prepared.experiment
-        plan = digest([fit.key for fit in self.prepared.fits])
+        file, experiment = self.run.root / "wandb.json", self.plan.experiment
+        plan = digest([fit.key for fit in self.plan.fits])
         if file.is_file() and (earlier := read_json(file))["plan"] == plan:
             return earlier["group"], True
         write_json(file, {"plan": plan, "group": (group := f"{experiment.name}-{uuid.uuid4().hex[:8]}")})
@@ -174,35 +190,6 @@ class Dashboard:
 
     def _prefix(self, stage: str) -> str:
         return f"{stage}/" if self.trial else ""
-
-    def _follow(self) -> None:
-        while not self.stop.wait(_POLL_SECONDS):
-            self._relay()
-
-    def _drain(self) -> None:
-        if not self.stop.is_set():
-            self.stop.set()
-            self.follower.join()
-            self._relay()
-
-    def _relay(self) -> None:
-        """A fit's file is read only if it has grown."""
-        with self._harmless():
-            for fit in self.followed:
-                if fit.branch not in self.runs or self.sizes[fit.folder] == (size := _size(fit.folder / METRICS)):
-                    continue
-                run, self.sizes[fit.folder] = self.runs[fit.branch], size
-                prefix = f"{self._prefix(fit.branch)}fold{fit.fold}.{fit.title}".removesuffix(".final")
-                for row in read_rows(fit.folder)[self.sent[fit.folder] :]:
-                    if not self.sent[fit.folder]:
-                        # Each row has its epoch. W&B would look for it under a key split at the dot, and add a 0.
-                        run.define_metric(f"{prefix}/*", step_metric=f"{prefix}/epoch", step_sync=False)
-                    self.sent[fit.folder] += 1
-                    run.log({f"{prefix}/{name}": value for name, value in row.items()})
-
-
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.is_file() else 0
 
 
 def _table(sheet: Sheet) -> wandb.Table:

@@ -4,7 +4,6 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
-import torch
 
 from actrec.errors import ActrecError, BadFile
 from actrec.readers.video import Video
@@ -13,7 +12,6 @@ from actrec.reporting.tables import print_table
 from actrec.training.catalog import Catalog, each_clip, read_catalog
 from actrec.training.data import ActionData
 from actrec.training.duplicates import exact_copies
-from actrec.experiment.launch import Ranks
 from actrec.training.splits import require_two_classes, split_clips
 
 _MOST_SHOWN = 12
@@ -53,7 +51,7 @@ def _folds(catalog: Catalog) -> list[Fold]:
         return []
     try:
         require_two_classes(catalog)
-        return split_clips(catalog, Ranks(torch.device("cpu")), skip_unreadable=True).folds
+        return split_clips(catalog, skip_unreadable=True).folds
     except ActrecError as refusal:
         catalog.notes.append(f"Training would stop: {refusal}")
         return []

@@ -2,9 +2,8 @@
 
 import sys
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
-
-import torch
 
 import actrec
 from actrec.storage.files import digest, file_digest
@@ -13,8 +12,8 @@ _HOME = Path(actrec.__file__).parent
 _AFTER_TRAINING = ("commands", "export", "inference", "reporting")
 
 
-def extractor_code(kind: type) -> list[str]:
-    """The file of a user's own extractor. The cache's format stands for the code of actrec's."""
+def own_code(kind: type) -> list[str]:
+    """The file of a user's own extractor or estimator. The cache's format stands for the code of actrec's."""
     file = _file(kind.__module__)
     return [] if file is None or file.is_relative_to(_HOME) else [file_digest(file)]
 
@@ -27,7 +26,7 @@ def training_code(module: str) -> str:
     if top and top.parent != _HOME:
         beside = {file for file in map(_file, list(sys.modules)) if file and file.parent == top.parent}
         files |= set(top.parent.rglob("*.py")) if top.stem == "__init__" else beside
-    return digest(torch.__version__, sorted(map(file_digest, files)))
+    return digest(version("torch"), sorted(map(file_digest, files)))
 
 
 def _file(module: str) -> Path | None:

@@ -14,7 +14,8 @@ _OWN = ("actrec", "data_modules")
 def find_class(class_path: object) -> type:
     """A class of actrec's, of a module that is already imported, or of one that $ACTREC_TRUST names."""
     names = str(class_path).split(".")
-    if len(names) < 2 or not all(name.isidentifier() and not name.startswith("__") for name in names):
+    special = any(name.startswith("__") for name in names[names[0] == "__main__" :])  # a script's classes are there
+    if len(names) < 2 or special or not all(map(str.isidentifier, names)):
         raise ActrecError(f"The run names {class_path!r}, which is no class. Train the run again.")
     path = ".".join(names)
     trusted = [*_OWN, *os.environ.get(TRUST, "").replace(",", " ").split()]

@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from actrec.storage.outputs import RUN_FOLDERS, Output, free_names
 from actrec.runs import METRICS, MODEL, RECEIPT, WEIGHTS, Run
 from actrec.storage.files import read_json, writing_in
+from actrec.storage.outputs import RUN_FOLDERS, Output, free_names
 
 REPORT = "report.html"
 TOP_FILES = ("run.json", "results.json", "clips.json", "config.yaml", "wandb.json", "axes.npz")

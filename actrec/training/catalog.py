@@ -3,15 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from joblib import Parallel, delayed
 
 from actrec.console import progress
 from actrec.errors import ActrecError, BadFile
-from actrec.training.metadata import Metadata, MetadataIndex, by_files, read_metadata
 from actrec.records import Listing, Recording
-from actrec.training.data import ActionData
+from actrec.training.metadata import Metadata, MetadataIndex, by_files, read_metadata
+
+if TYPE_CHECKING:
+    from actrec.training.data import ActionData
 
 Result = TypeVar("Result")
 
@@ -25,6 +27,8 @@ class Catalog:
     notes: list[str]
 
     def set_aside(self, problems: dict[str, BadFile]) -> None:
+        if not problems:
+            return
         self.problems |= problems
         self.recordings = [recording for recording in self.recordings if recording.id not in problems]
 
@@ -55,7 +59,7 @@ def each_clip(
         yield from bar.track(jobs, len(recordings), description=title)
 
 
-def read_catalog(data: ActionData) -> Catalog:
+def read_catalog(data: "ActionData") -> Catalog:
     listing = data.find()
     catalog = Catalog(listing, [], {}, {}, list(listing.notes))
     bodiless, described = 0, _read_all(listing)
@@ -78,7 +82,9 @@ def _read_all(listing: Listing) -> dict[str, Metadata | BadFile]:
     index = MetadataIndex(listing.recordings, listing.layout)
     known = index.load()
     unknown = {clips[0]: clips for clips in by_files(listing.recordings) if any(c.id not in known for c in clips)}
-    checked = each_clip("Checking", lambda clip: read_metadata(unknown[clip], listing.layout), [*unknown]) if unknown else ()
+    checked = (
+        each_clip("Checking", lambda clip: read_metadata(unknown[clip], listing.layout), [*unknown]) if unknown else ()
+    )
     found: dict[str, Metadata | BadFile] = {}
     for first, results in checked:
         for row, clip in enumerate(unknown[first]):

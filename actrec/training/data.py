@@ -1,8 +1,8 @@
 """The base class of every dataset. A subclass only lists its recordings."""
 
 import copy
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
@@ -11,28 +11,26 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from actrec.branches.base import Batch
 from actrec.errors import ActrecError
-from actrec.records import Listing
-from actrec.training.dataset import Clips, Passes
-
-
-class LateLoader(DataLoader):
-    """Starts at its first batch. On resuming, Lightning makes the iterator before it gives the sampler its epoch."""
-
-    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
-        yield from super().__iter__()
+from actrec.features.base import Extractor
+from actrec.features.joints import Joints
+from actrec.pose.estimator import Estimator
+from actrec.records import Fold, Listing
+from actrec.training.dataset import ClipDataset, LateLoader, RepeatSampler, already_batched
+from actrec.training.extraction import ONE_CPU, Strategy
+from actrec.training.prepared import PreparedData
 
 
 @dataclass(kw_only=True, eq=False)
 class ActionData(LightningDataModule):
-    """A dataset of labelled clips.
+    """A dataset of labelled clips. It serves the features that the trainer's branch asks for.
 
     Args:
         root: The dataset's folder.
+        fold: Which fold of the protocol, counted from 0. None: the first under a `Trainer`, and all in an experiment.
         joints: Where joints come from: skeleton files, or the pose estimator. "auto" takes the
             files, unless more clips have a video than a skeleton.
-        estimator: A folder that `actrec pose` wrote, to estimate joints with. None: BlazePose.
+        estimator: An `actrec.Estimator`, or a folder that `actrec pose` wrote. None: BlazePose.
         pose_frames: Frames of a clip that the estimator reads, evenly in time.
         people: People that the estimator follows.
         skip_unreadable: Leave out clips that cannot be read, and list them in the results.
@@ -41,12 +39,13 @@ class ActionData(LightningDataModule):
         refit: Once fusion has its validation scores, train each branch again on all training clips.
         batch_size: Clips in a batch.
         epoch_clips: An epoch repeats a smaller training set until it has drawn this many clips.
-        num_workers: Processes that load batches, for sets too large to hold in memory.
+        num_workers: Processes that decode clips for extraction, and that load batches too large to hold in memory.
     """
 
     root: Path | None = None
+    fold: int | None = None
     joints: Literal["auto", "files", "estimated"] = "auto"
-    estimator: Path | None = None
+    estimator: Estimator | Path | None = None
     pose_frames: int = 40
     people: int = 1
     skip_unreadable: bool = False
@@ -57,14 +56,13 @@ class ActionData(LightningDataModule):
     epoch_clips: int = 256
     num_workers: int = 0
 
-    train: Clips = field(init=False, repr=False)
-    val: Clips = field(init=False, repr=False)
-
     drops_empty_skeletons: ClassVar[bool] = False  # the protocol ignores clips with no body
     synthetic: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__init__()
+        self._prepared: PreparedData | None = None
+        self._split: Fold | None = None
         if self.root is not None:
             self.root = Path(self.root).expanduser()
         for name, least in {"pose_frames": 1, "people": 1, "val_parts": 2, "batch_size": 1}.items():
@@ -75,20 +73,64 @@ class ActionData(LightningDataModule):
         """List the recordings and the protocol's folds, without opening any clip."""
         raise NotImplementedError
 
-    def serving(self, train: Clips, val: Clips, batch_size: int | None) -> Self:
-        """A copy whose loaders give one branch's features for one split."""
+    def scan(self, strategy: Strategy = ONE_CPU) -> PreparedData:
+        """Check the clips and split them, once. Every rank of the strategy calls it."""
+        self._prepared = self._prepared or PreparedData(self, strategy)
+        return self._prepared
+
+    @property
+    def prepared(self) -> PreparedData:
+        return self.scan()
+
+    def with_split(self, split: Fold, batch_size: int | None = None) -> Self:
+        """A copy that shares this one's features, and serves these training, validation and test clips."""
         data = copy.copy(self)
-        data.train, data.val = train, val
-        data.batch_size = batch_size or self.batch_size
+        data._prepared, data._split, data.batch_size = self.prepared, split, batch_size or self.batch_size
         return data
 
+    def _extract(self, stage: str | None) -> tuple[Extractor, Extractor | None]:
+        """The module's extractor and, for a fit, its supervision. A module that names none gets the joints."""
+        module, strategy = (self.trainer.lightning_module, self.trainer.strategy) if self.trainer else (None, ONE_CPU)
+        extractor = getattr(getattr(module, "spec", None), "extractor", None) or getattr(module, "extractor", Joints)()
+        supervision = getattr(module, "supervision", lambda: None)() if stage == "fit" else None
+        self.scan(strategy).extract([extractor], strategy, [supervision] if supervision else [])
+        return extractor, supervision
+
+    def prepare_data(self) -> None:
+        """Lightning calls this on one process, so several ranks share the extraction out in `setup` instead."""
+        if not self.trainer or self.trainer.world_size == 1:
+            self._extract(self.trainer.state.fn if self.trainer else None)
+
+    def setup(self, stage: str | None = None) -> None:
+        self.serve(*self._extract(stage))
+        if stage == "fit" and not self.train_set:
+            raise ActrecError("No training clip shows a person, which this branch needs. Use actrec.Attention.")
+
+    def serve(self, extractor: Extractor, supervision: Extractor | None = None) -> None:
+        """Make the loaders give this extractor's features. Under a trainer, `setup` does it."""
+        self.prepared.extract([extractor], ONE_CPU)
+        splits, features = self.prepared.splits, self.prepared.features
+        fold = self._split or splits.folds[0]
+        self.split = self._split or next(iter(splits.validation_rounds(fold, self.val_parts)[: self.val_rounds]), fold)
+        self.spec = self.prepared.spec(extractor)
+        device = self.trainer.strategy.root_device if self.trainer and not self.num_workers else torch.device("cpu")
+
+        def dataset(ids: Sequence[str], further: Extractor | None = None) -> ClipDataset:
+            rows, index = splits.rows(ids), features[further] if further else None
+            return ClipDataset(ids, splits.targets[rows], splits.groups[rows], features[extractor], index, device)
+
+        answered = features[extractor].paths
+        self.train_set = dataset([clip for clip in self.split.train if clip in answered], supervision)
+        self.val_set = dataset([clip for clip in self.split.val if clip in answered])
+        self.test_set = dataset(self.split.test)  # an abstention counts as a mistake
+
     def train_dataloader(self) -> DataLoader:
-        draws = max(len(self.train), self.epoch_clips)
+        draws = max(len(self.train_set), self.epoch_clips)
         return LateLoader(
-            self.train,
-            self.batch_size,
-            sampler=Passes(len(self.train), draws, torch.initial_seed()),
-            collate_fn=self.train.collate,
+            self.train_set,
+            batch_size=self.batch_size,
+            sampler=RepeatSampler(len(self.train_set), draws, torch.initial_seed()),
+            collate_fn=already_batched,  # type: ignore[arg-type]
             drop_last=draws >= 8 * self.batch_size,  # a last batch of a few clips is a noisy step
             num_workers=self.num_workers,
             persistent_workers=self.num_workers > 0,
@@ -96,12 +138,26 @@ class ActionData(LightningDataModule):
         )
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:
-        return self.in_order(self.val) if self.val else []
+        return self.in_order(self.val_set) if self.val_set else []
+
+    def test_dataloader(self) -> DataLoader:
+        return self.in_order(self.test_set)
+
+    def predict_dataloader(self) -> DataLoader:
+        """The test clips, in the order of `test_set.ids`."""
+        return self.in_order(self.test_set)
 
     def training_clips(self, most: int | None = None) -> DataLoader:
         """Each training clip once, or a fixed random `most` of them, for what is fitted without gradients."""
-        rows = np.random.default_rng(0).permutation(len(self.train))[:most]  # a stride could hit few classes
-        return self.in_order(self.train, sorted(rows.tolist()))
+        rows = np.random.default_rng(0).permutation(len(self.train_set))[:most]  # a stride could hit few classes
+        return self.in_order(self.train_set, sorted(rows.tolist()))
 
-    def in_order(self, clips: Clips, rows: list[int] | None = None) -> DataLoader:
-        return DataLoader(clips, self.batch_size, sampler=rows, collate_fn=clips.collate, num_workers=self.num_workers)
+    def in_order(self, clips: ClipDataset, rows: list[int] | None = None) -> DataLoader:
+        return DataLoader(
+            clips,
+            batch_size=self.batch_size,
+            sampler=rows,
+            collate_fn=already_batched,  # type: ignore[arg-type]
+            num_workers=self.num_workers,
+            generator=torch.Generator(),
+        )

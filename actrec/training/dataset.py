@@ -1,70 +1,102 @@
 """Cached features as a torch dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset, Sampler
 
-from actrec.branches.base import Batch
-from actrec.features.cache import load_features
+from actrec.errors import ActrecError
+from actrec.features.base import Extractor
+from actrec.features.store import FeatureIndex, FeatureStore
+from actrec.layouts import Layout
+from actrec.records import Labels
+from actrec.storage.specs import Part
 
-_MEMORY = 2**28  # bytes of features that are kept once read; the rest are read each time that they are used
+
+class Batch(TypedDict):
+    features: Tensor  # (clips, steps, ...), float16, padded with zeros
+    lengths: Tensor  # (clips,), steps before the padding; 0 for a test clip on which the extractor abstains
+    targets: Tensor  # (clips, classes), 0 or 1
+    groups: Tensor  # (clips,), equal for clips that must stay on one side of a split
+    supervision: NotRequired[Tensor]  # (clips, steps, ...): see `BaseBranch.supervision`
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSpec(Part):
+    """What a branch must know of the data to size its network."""
+
+    classes: tuple[str, ...]
+    shape: tuple[int, ...]  # of one step's features
+    layout: Layout = ()
+    multilabel: bool = False
+    extractor: Extractor | None = None  # with its weights pinned
+
+    @property
+    def labels(self) -> Labels:
+        return Labels(self.classes, self.multilabel)
+
+    def require_like(self, data: "DataSpec") -> None:
+        for name in ("classes", "shape", "layout")[: 2 + bool(self.extractor and self.extractor.uses_joints)]:
+            if (learnt := getattr(self, name)) != (given := getattr(data, name)):
+                raise ActrecError(
+                    f"The model was built for the {name} {learnt}, and the data has {given}. Train a new model, "
+                    "or score a run on other classes with `actrec evaluate`."
+                )
 
 
 @dataclass(eq=False)
-class Clips(Dataset):
-    """The clips of one split that one branch has features for."""
+class ClipDataset(Dataset):
+    """The clips of one split, with one extractor's features. A loader asks it for whole batches."""
 
-    ids: list[str]
-    paths: list[str]
-    targets: np.ndarray  # (clips, classes); zeros for test clips, whose labels a fit is never given
+    ids: Sequence[str]
+    targets: np.ndarray  # (clips, classes)
     groups: np.ndarray  # (clips,)
-    supervision: list[str | None] | None = None  # paths, for a branch that has further targets
+    features: FeatureIndex
+    supervision: FeatureIndex | None
+    device: torch.device
 
-    def __post_init__(self) -> None:
-        self.release()
+    @cached_property
+    def stores(self) -> list[FeatureStore]:
+        indices = (self.features, self.supervision)
+        return [FeatureStore(each, self.ids, self.device) for each in indices if each and each.shape]
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, index: int) -> int:
-        return index  # `collate` gathers a whole batch at once
+    def __getitem__(self, index: int) -> Batch:
+        return self.__getitems__([index])
 
-    def collate(self, indices: list[int]) -> Batch:
-        features = [self._read(index) for index in indices]
+    def __getitems__(self, indices: list[int]) -> Batch:
+        rows, (store, *further) = np.array(indices), self.stores
+        steps = max(store.lengths[rows].max(), 1)
         batch = Batch(
-            features=pad_sequence(features, batch_first=True),
-            lengths=torch.tensor([len(each) for each in features]),
-            targets=torch.from_numpy(self.targets[indices]),
-            groups=torch.from_numpy(self.groups[indices]),
+            features=store.batch(rows, steps),
+            lengths=torch.from_numpy(store.lengths[rows]),
+            targets=torch.from_numpy(self.targets[rows]),
+            groups=torch.from_numpy(self.groups[rows]),
         )
-        if self.supervision:
-            blank = torch.from_numpy(load_features(next(filter(None, self.supervision))))[:0]
-            rows = [torch.from_numpy(load_features(path)) if (path := self.supervision[i]) else blank for i in indices]
-            batch["supervision"] = pad_sequence(
-                [batch["features"].new_zeros(batch["features"].shape[1], *blank.shape[1:]), *rows], batch_first=True
-            )[1:]
+        if further and further[0].lengths.any():
+            batch["supervision"] = further[0].batch(rows, steps)
         return batch
 
-    def release(self) -> None:
-        """Free the features now. A trainer's cycles would keep them until a full garbage collection."""
-        self._held: dict[int, Tensor] = {}
-        self._room = _MEMORY
 
-    def _read(self, index: int) -> Tensor:
-        if index in self._held:
-            return self._held[index]
-        features = torch.from_numpy(load_features(self.paths[index]))
-        if features.nbytes <= self._room:
-            self._held[index], self._room = features, self._room - features.nbytes
-        return features
+def already_batched(batch: Batch) -> Batch:
+    return batch
 
 
-class Passes(Sampler[int]):
+class LateLoader(DataLoader):
+    """Starts at its first batch. On resuming, Lightning makes the iterator before it gives the sampler its epoch."""
+
+    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+        yield from super().__iter__()
+
+
+class RepeatSampler(Sampler[int]):
     """`draws` indices an epoch, from as many shuffled passes over the clips as that takes.
 
     The order depends on the seed and the epoch alone, so every rank and a resumed fit see the same.

@@ -35,7 +35,9 @@ class Content:
 
 def content_of(recording: Recording, catalog: Catalog) -> Content:
     metadata = catalog.metadata[recording.id]
-    digests = [each.partition("@")[0] for each in (metadata.video, metadata.skeleton if metadata.has_body else None) if each]
+    digests = [
+        each.partition("@")[0] for each in (metadata.video, metadata.skeleton if metadata.has_body else None) if each
+    ]
     return Content(digests, recording.start, recording.end, recording.group, _kinect_name(recording.skeleton))
 
 

@@ -3,21 +3,21 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from actrec.branches.base import Branch
-from actrec.branches.end_to_end.module import EndToEnd
 from actrec.errors import ActrecError, BadFile
 from actrec.features.base import Extractor
 from actrec.features.clip import JointSource
-from actrec.pose.blazepose import BlazePose
+from actrec.pose.choice import choose_estimator
 from actrec.pose.estimator import Estimator
-from actrec.pose.trained import TrainedPose
 from actrec.training.catalog import Catalog
-from actrec.training.data import ActionData
 from actrec.training.history import Content, Learnt, content_of
 
+if TYPE_CHECKING:
+    from actrec.training.data import ActionData
 
-def choose_joints(data: ActionData, catalog: Catalog) -> tuple[JointSource, set[str]]:
+
+def choose_joints(data: "ActionData", catalog: Catalog) -> tuple[JointSource, set[str]]:
     """Where the joints come from, and the inputs that at least half of the clips then have."""
     offered, clips = catalog.offered(), len(catalog.recordings)
     if data.joints != "auto" and not offered["joints" if data.joints == "files" else "video"]:
@@ -29,10 +29,11 @@ def choose_joints(data: ActionData, catalog: Catalog) -> tuple[JointSource, set[
     asked = data.joints == "estimated" or data.estimator is not None
     estimate = asked or (data.joints == "auto" and offered["video"] > offered["joints"])
     if estimate and offered["joints"] and not asked:
-        catalog.notes.append(f"Only {offered['joints']} of {clips} clips have a skeleton file, so joints are estimated.")
+        catalog.notes.append(
+            f"Only {offered['joints']} of {clips} clips have a skeleton file, so joints are estimated."
+        )
     if estimate:
-        estimator: Estimator = TrainedPose.load(data.estimator) if data.estimator else BlazePose()
-        estimator = replace(estimator, frames=data.pose_frames, people=data.people)
+        estimator = replace(choose_estimator(data.estimator), frames=data.pose_frames, people=data.people)
         source = JointSource(estimator.layout, estimator.spaces, estimator)
         offered = Counter(dict.fromkeys(["video", "joints", *source.spaces], offered["video"]))
     else:
@@ -55,11 +56,9 @@ def unusable_clips(catalog: Catalog, source: JointSource, extractors: Iterable[E
     return problems
 
 
-def note_learnt_poses(source: JointSource, branches: Iterable[Branch], catalog: Catalog, tested: Iterable[str]) -> None:
+def note_learnt_poses(estimators: Iterable[Estimator | None], catalog: Catalog, tested: Iterable[str]) -> None:
     """Say so if a pose network was trained on clips that are tested, or on their groups."""
-    networks = [source.estimator, *(each.pose_start for each in branches if isinstance(each, EndToEnd))]
-    cards = [each.held.card for each in networks if isinstance(each, TrainedPose)]
-    learnt, ids = Learnt(Content(**clip) for card in cards for clip in card["learnt"]), set(tested)
+    learnt, ids = Learnt(Content(**clip) for each in estimators if each for clip in each.learnt), set(tested)
     if not learnt.clips:
         return
     contents = [content_of(recording, catalog) for recording in catalog.recordings if recording.id in ids]

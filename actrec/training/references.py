@@ -1,30 +1,33 @@
 """What a run keeps of its training clips, to tell later clips that are unlike them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
-import torch
 
-from actrec.features.base import Extractor, FootageExtractor
+from actrec.features.base import Extractor
 from actrec.features.cache import load_features
-from actrec.features.backbones.encoder import TorchEncode
 from actrec.features.clip import JointSource
-from actrec.features.familiarity import Neighbours, save_neighbours
+from actrec.features.familiarity import Neighbours
+from actrec.features.store import FeatureIndex
+from actrec.layouts import Layout
 from actrec.pose.axes import Axes
-from actrec.records import WINDOW_SHARE
-from actrec.runs import Run
+from actrec.records import WINDOW_SHARE, Fold
 from actrec.training.catalog import Catalog
-from actrec.training.extraction import Features, clip_opener
+from actrec.training.opener import ClipOpener
 from actrec.training.splits import Splits
 
 _MOST_PROFILES, _MOST_SKELETONS, _LEAST_OF_A_CLASS = 400, 3000, 8  # clips
 
 
-def write_neighbours(
-    run: Run, splits: Splits, extractors: Mapping[str, Extractor], features: Mapping[str, Features], source: JointSource
-) -> None:
+def fit_neighbours(
+    splits: Splits,
+    folds: Sequence[Fold],
+    extractors: Mapping[str, Extractor],
+    features: Mapping[Extractor, FeatureIndex],
+    layout: Layout,
+) -> Iterator[dict[str, Neighbours]]:
     """For each fold and each kind of input, keep the profiles of the branch that tells unknown actions best.
 
     A branch that reads whole clips is a kind of its own, as timelines go without it.
@@ -34,34 +37,34 @@ def write_neighbours(
     @cache
     def profiles(name: str, clip: str) -> list[list[np.ndarray]]:
         """Of the clip, and of its first, middle and last stretch, as a timeline's windows show it."""
-        values = load_features(features[name].paths[clip])
+        values = load_features(features[extractors[name]].paths[clip])
         spare = len(values) - max(round(WINDOW_SHARE * len(values)), min(len(values), 2))
         parts = [values, *(values[first:][: len(values) - spare] for first in (0, spare // 2, spare))]
-        return [extractors[name].profile(part, source.layout) for part in parts]
+        return [extractors[name].profile(part, layout) for part in parts]
 
-    for number, fold in enumerate(splits.folds):
+    for fold in folds:
         best: dict[object, tuple[str, Neighbours]] = {}
         for extractor, name in distinct.items():
-            clips = _sample(splits, [clip for clip in fold.train if clip in features[name].paths], _MOST_PROFILES)
+            clips = _sample(splits, [clip for clip in fold.train if clip in features[extractor].paths], _MOST_PROFILES)
             found = [(splits.row[clip], profile) for clip in clips for profile in profiles(name, clip)]
-            rows, kind = [row for row, _ in found], (extractor.needs, isinstance(extractor, FootageExtractor))
+            rows, kind = [row for row, _ in found], (extractor.needs, extractor.scope == "clip")
             groups = splits.groups[rows] if len(set(splits.groups[rows])) > 1 else np.array(rows)
             fitted = Neighbours.fit([profile for _, profile in found], _classes(splits, rows), groups)
             if fitted and (kind not in best or fitted.power > best[kind][1].power):
                 best[kind] = name, fitted
-        save_neighbours(run.neighbours_file(number), dict(best.values()))
+        yield dict(best.values())
 
 
-def write_axes(run: Run, splits: Splits, catalog: Catalog, source: JointSource) -> None:
+def fit_axes(splits: Splits, catalog: Catalog, source: JointSource) -> Axes:
     """An estimator always gives the same axes, so only skeleton files are kept."""
     chosen = set(_sample(splits, sorted({clip for fold in splits.folds for clip in fold.train}), _MOST_SKELETONS))
-    open_clip = clip_opener(catalog, source, TorchEncode(torch.device("cpu")), joints=True)
+    opener = ClipOpener(source, catalog.listing.layout)
     clips = (
-        open_clip(each if each.start or each.end else replace(each, video=None))  # only a cut needs the video's times
+        opener.open(each if each.start or each.end else replace(each, video=None), None)  # only a cut needs its times
         for each in catalog.recordings
         if each.id in chosen and not source.estimator
     )
-    Axes.fit(clip.skeleton for clip in clips if clip.skeleton).save(run.axes_file)
+    return Axes.fit(clip.skeleton for clip in clips if clip.skeleton)
 
 
 def _sample(splits: Splits, clips: Sequence[str], count: int) -> list[str]:

@@ -7,15 +7,12 @@ import numpy as np
 
 from actrec.errors import ActrecError
 from actrec.features.cache import load_features
-from actrec.training.colours import Colours
 from actrec.features.clip import JointSource
 from actrec.partition import partition
 from actrec.records import Fold, Labels
 from actrec.training.catalog import Catalog
-from actrec.training.data import ActionData
-from actrec.training.duplicates import exact_copies, merge, near_copies
-from actrec.training.extraction import extract_all
-from actrec.experiment.launch import Ranks
+from actrec.training.duplicates import Colours, exact_copies, merge, near_copies
+from actrec.training.extraction import ONE_CPU, Strategy, extract_all
 
 FOLDS = 5
 CROSS_VALIDATE_UP_TO = 500  # clips; a larger set is held out once
@@ -55,37 +52,37 @@ class Splits:
             )
         return replace(self, folds=folds)
 
-    def validation_rounds(self, fold: Fold, data: ActionData) -> list[Fold]:
-        """The fold with its validation clips chosen, once for each round. Only training labels are read."""
+    def validation_rounds(self, fold: Fold, parts: int) -> list[Fold]:
+        """The fold with its validation clips chosen, in each way, the best first. Only training labels are read."""
         if fold.val:
             return [fold]
         rounds = []
-        for inner in self.deal(fold.train, data.val_parts):
+        for inner in self.deal(fold.train, parts):
             # A class that the rest lack cannot be answered, and would only blunt the temperatures.
             learnt = self.targets[self.rows(inner.train)].any(0)
             val = tuple(clip for clip in inner.test if not self.targets[self.row[clip], ~learnt].any())
             if inner.train and val:
                 rounds.append(replace(fold, train=inner.train, val=val))
         rounds.sort(key=lambda each: (-self.classes_in(each.train), len(each.val) > len(each.train)))
-        return rounds[: data.val_rounds]
+        return rounds
 
 
-def split_clips(catalog: Catalog, ranks: Ranks, skip_unreadable: bool) -> Splits:
+def split_clips(catalog: Catalog, skip_unreadable: bool, strategy: Strategy = ONE_CPU) -> Splits:
     """The splits depend on the data alone. Where groups are missing, clips are compared by their colours."""
     paths = {}
     if catalog.offered()["video"] and any(recording.group is None for recording in catalog.recordings):
-        paths = extract_all(catalog, [Colours()], JointSource(()), ranks)[Colours()].paths
+        paths = extract_all(catalog, [Colours()], JointSource(()), strategy)[Colours()].paths
         catalog.require_readable(skip_unreadable)
     return make_splits(catalog, {clip: load_features(path)[0].astype(np.float32) for clip, path in paths.items()})
 
 
-def make_splits(catalog: Catalog, looks: dict[str, np.ndarray]) -> Splits:
-    """Follow the protocol's folds, or make some. `looks` holds a feature vector for the clips that have one."""
+def make_splits(catalog: Catalog, colours: dict[str, np.ndarray]) -> Splits:
+    """Follow the protocol's folds, or make some. `colours` holds a feature vector for the clips that have one."""
     ids = [recording.id for recording in catalog.recordings]
     labels = catalog.listing.labels
     targets = labels.encode([recording.labels for recording in catalog.recordings])
     splits = Splits(labels, {clip: row for row, clip in enumerate(ids)}, targets, np.arange(len(ids)), [])
-    splits = replace(splits, groups=_groups(catalog, splits, looks))
+    splits = replace(splits, groups=_groups(catalog, splits, colours))
     given = catalog.listing.folds
     if given is None:
         folds = splits.deal(ids, FOLDS)
@@ -106,15 +103,15 @@ def require_two_classes(catalog: Catalog) -> None:
         raise ActrecError(f"The only class is {', '.join(present)}. Add clips of at least one more class.")
 
 
-def _groups(catalog: Catalog, splits: Splits, looks: dict[str, np.ndarray]) -> np.ndarray:
+def _groups(catalog: Catalog, splits: Splits, colours: dict[str, np.ndarray]) -> np.ndarray:
     copy_of = {clip: clips[0] for clips in exact_copies(catalog.metadata) for clip in clips}
     given = [recording.group for recording in catalog.recordings]
     # A fixed test set takes no part, so that it cannot sway the validation split.
     tested = {clip for fold in catalog.listing.folds or () for clip in fold.test}
-    compared = [clip for clip in splits.row if clip in looks and clip not in tested]
+    compared = [clip for clip in splits.row if clip in colours and clip not in tested]
     alike: dict[str, int] = {}
     if None in given and compared:
-        found, relinked = near_copies(np.stack([looks[c] for c in compared]), splits.targets[splits.rows(compared)])
+        found, relinked = near_copies(np.stack([colours[c] for c in compared]), splits.targets[splits.rows(compared)])
         alike = dict(zip(compared, found, strict=True))
         catalog.notes.append(
             f"No groups were given, so clips that look alike in their colours are kept on one side"

@@ -7,17 +7,17 @@ from typing import Literal
 
 from actrec.errors import ActrecError, BadFile
 from actrec.layouts import LAYOUTS, Layout
-from actrec.readers.skeleton.arrays import joint_names
 from actrec.readers.skeleton import read_skeleton
+from actrec.readers.skeleton.arrays import joint_names
 from actrec.records import Fold, Labels, Listing, Recording
 from actrec.training.data import ActionData
-from data_modules.folder.class_folders import EXPECTED, read_class_folders
 from data_modules.files import dataset_folder
-from data_modules.folds import leave_one_group_out
+from data_modules.folder.class_folders import EXPECTED, read_class_folders
 from data_modules.folder.groups import compile_pattern, fill_groups, group_by_file
 from data_modules.folder.manifest import read_manifest
 from data_modules.folder.sheet import Unit
 from data_modules.folder.user_clips import UserClips, some, spellings
+from data_modules.folds import leave_one_group_out
 
 
 @dataclass(kw_only=True, eq=False)

@@ -205,7 +205,7 @@ def test_one_class_and_one_group_are_refused(tmp_path, capsys):
 def test_a_class_of_one_clip_of_one_frame_gets_a_result(figures, tmp_path):
     data = shutil.copytree(figures, tmp_path / "data", ignore=shutil.ignore_patterns("*take1*"))
     (data / "still").mkdir()
-    shutil.copy(Path(__file__).parent / "awkward_video/one_frame.mp4", data / "still/actor00.mp4")
+    shutil.copy(Path(__file__).parents[1] / "awkward_video/one_frame.mp4", data / "still/actor00.mp4")
     with np.load(data / "wave/actor00_take0.npz") as file:
         np.savez(data / "still/actor00.npz", joints=file["joints"], world=file["world"][:1], image=file["image"][:1])
     results = experiment("folder", data, tmp_path / "run", *BY_ACTOR, *QUICK)
@@ -266,7 +266,7 @@ def test_the_demo_is_not_drawn_among_a_users_clips(tmp_path, capsys):
 
 def test_a_video_among_skeletons_is_named_and_not_scored_as_wrong(tmp_path, capsys):
     data = write_arrays(tmp_path / "data")
-    shutil.copy(Path(__file__).parent / "awkward_video/h264_plain.mp4", data / "nod")
+    shutil.copy(Path(__file__).parents[1] / "awkward_video/h264_plain.mp4", data / "nod")
     assert actrec(*tiny_args("folder", data, tmp_path / "run", "--data.layout=coco17")) == 1
     assert "h264_plain.mp4: it has only a video" in capsys.readouterr().err
 

@@ -19,7 +19,7 @@ from actrec.records import Recording
 from tests.running import TWO_GROUPS, experiment
 
 TINY, CPU = Backbone("test_vit", 48, pretrained=False), TorchEncode(torch.device("cpu"))
-VIDEOS = Path(__file__).parent / "awkward_video"
+VIDEOS = Path(__file__).parents[1] / "awkward_video"
 
 
 def test_frames_are_sampled_by_time():

@@ -53,7 +53,7 @@ def with_bystander(frames, sway=0.0):
 @both_ways
 @pytest.mark.parametrize(("name", "place"), [("stooped", (195, 132)), ("upright_control", (197, 125))])
 def test_a_stooped_person_is_found(name, place, way):
-    found = hips(read_frames(Path(__file__).parent / f"stooped_person/{name}.mp4"), way)[0]
+    found = hips(read_frames(Path(__file__).parents[1] / f"stooped_person/{name}.mp4"), way)[0]
     assert (np.linalg.norm(found - place, axis=1) < 20).sum() >= 19
 
 

@@ -22,7 +22,7 @@ from data_modules import Folder
 from tests.running import actrec
 from tests.readers.test_video import draw, drawn
 
-FAULTS = Path(__file__).parent / "faults"
+FAULTS = Path(__file__).parents[1] / "faults"
 PQ, HLG = 16, 18
 
 
@@ -249,7 +249,7 @@ def test_a_manifest_on_a_players_clock(capsys):
 
 
 def test_a_timeline_on_a_players_clock(capsys, tmp_path):
-    stored = Path(__file__).parent / "stored_run"
+    stored = Path(__file__).parents[1] / "stored_run"
     frames = read_frames(stored / "actor02_take0.mp4")
     spans = []
     for first in (0, 2):

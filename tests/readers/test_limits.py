@@ -18,7 +18,7 @@ from actrec.readers.skeleton import read_skeleton
 from actrec.readers.video.stream import VideoSource
 from actrec.readers.video import Video, read_frames
 
-AWKWARD = Path(__file__).parent / "awkward_video"
+AWKWARD = Path(__file__).parents[1] / "awkward_video"
 HUGE_Y4M = b"YUV4MPEG2 W16000 H16000 F25:1 C420\nFRAME\n" + bytes(1000)
 
 

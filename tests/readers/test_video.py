@@ -22,7 +22,7 @@ from actrec.readers.video.packets import open_container
 from actrec.readers.video import Video, read_frames, to_rgb
 from actrec.readers.video.video_file import VideoFile
 
-FOLDER = Path(__file__).parent / "awkward_video"
+FOLDER = Path(__file__).parents[1] / "awkward_video"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text(encoding="utf-8"))
 GOOD = [name for name, metadata in EXPECTED.items() if "refuse" not in metadata]
 PLAIN = FOLDER / "h264_plain.mp4"

@@ -157,7 +157,7 @@ def test_losing_the_network_does_not_stop_training(data, server, tmp_path, monke
 
 @pytest.mark.slow
 def test_an_agent_runs_the_trials_of_the_sweep_file(data, server, tmp_path, monkeypatch):
-    sweep = yaml.safe_load((Path(__file__).parents[1] / "sweeps/example.yaml").read_text())
+    sweep = yaml.safe_load((Path(__file__).parents[2] / "sweeps/example.yaml").read_text())
     _, _, name, *rest = sweep["command"]
     sweep["command"] = [*sweep["command"][:2], *map(str, tiny_args(name, data, tmp_path / "runs", *ARRAYS)[1:]), *rest]
     server.sweep = yaml.safe_dump(sweep)

@@ -19,7 +19,7 @@ from data_modules import Demo
 from tests.running import ARRAYS, actrec, experiment, tiny_args, write_arrays
 
 QUICK = [*ARRAYS, "--data.val_rounds=0"]
-STORED = Path(__file__).parent / "stored_run/run"
+STORED = Path(__file__).parents[1] / "stored_run/run"
 TIMELINE_FILES = {"--csv": "a.csv", "--vtt": "a.vtt", "--render": "a.mp4"}
 
 

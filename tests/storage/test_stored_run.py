@@ -12,7 +12,7 @@ from actrec.export.runtime import Exported
 from actrec.runs import Run
 from tests.running import actrec
 
-STORED = Path(__file__).parent / "stored_run"
+STORED = Path(__file__).parents[1] / "stored_run"
 CLIP = "wave/actor02_take0.mp4"
 
 

@@ -91,7 +91,7 @@ def test_copies_and_near_copies_stay_on_one_side(figures, tmp_path):
 def test_inspect_counts_and_finds_bad_files(figures, tmp_path, json_lines, capsys):
     data = shutil.copytree(figures, tmp_path / "data")
     shutil.copy(data / "wave/actor00_take0.mp4", data / "wave/actor00_copy.mp4")
-    shutil.copy(Path(__file__).parent / "awkward_video/bad_truncated.avi", data / "squat/actor01_cut.avi")
+    shutil.copy(Path(__file__).parents[1] / "awkward_video/bad_truncated.avi", data / "squat/actor01_cut.avi")
     [found] = json_lines("inspect", "folder", "--data.root", data, *BY_ACTOR, *only("pose"))
     assert (found["clips"], found["classes"]) == (26, ["lift_ball", "raise_arms", "squat", "wave"])
     assert found["groups"] == {"00": 9, "01": 8, "02": 8}

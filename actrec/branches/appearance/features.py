@@ -1,18 +1,17 @@
 """Features under each joint's probability map, for the appearance branch (paper A §3.3)."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from einops import einsum
 
 from actrec.features.backbones import Backbone
-from actrec.features.regions import Box
-from actrec.features.frames import Look, Shot, FrameExtractor
+from actrec.features.base import Crops, FrameExtractor, Inputs, Sample
+from actrec.features.regions import Box, Person
+from actrec.pose.detection import PEAKS
 
 # Joints that share a cell of the feature map with a larger one, and would only repeat its features.
 _DETAILS = ("eye", "eyeinner", "eyeouter", "ear", "mouth", "pinky", "thumb", "index", "heel")
-_SPREAD = 0.5  # of the Gaussian round each peak, in cells
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,40 +21,24 @@ class JointFeatures(FrameExtractor):
     backbone: Backbone
     region: Literal["person", "frame"] = "person"
 
-    @property
-    def needs(self) -> frozenset[str]:
-        return frozenset({"video", "2D joints"})
+    needs = frozenset({"video", "2D joints"})
 
-    @property
-    def looks(self) -> tuple[Look, ...]:
-        return (Look(self.backbone, self.region),)
+    def prepare(self, sample: Sample) -> Inputs:
+        shown = [(f, f.person, box) for f in sample.frames if f.person and (box := f.box(self.region))]
+        return {
+            "maps": Crops(self.backbone, [frame.crop(self.region, self.backbone.size) for frame, *_ in shown], "maps"),
+            "peaks": np.array([_peaks(person, box) for _, person, box in shown], np.float32),
+        }
 
-    def describe_shot(self, shot: Shot) -> np.ndarray | None:
-        seen, person = shot.seen[self.looks[0]], shot.person
-        if seen is None or person is None:
-            return None
-        kept = [i for i, name in enumerate(person.layout) if not name.endswith(_DETAILS)] or [0]
-        return pool_under(probability_maps(person.heat[kept], seen.box, *seen.maps.shape[:2]), seen.maps)
+    def network(self) -> Any:
+        from actrec.branches.appearance.network import JointPooling
+
+        return JointPooling()
 
 
-def probability_maps(heat: np.ndarray, box: Box, height: int, width: int) -> np.ndarray:
-    """Draw (joints, peaks, 3) peaks on the (height, width) grid that covers the box.
-
-    A seen joint's map sums to 1, and an unseen joint's to 0.
-    """
+def _peaks(person: Person, box: Box) -> np.ndarray:
+    """(joints, PEAKS, 3): x and y as fractions of the box, and probability."""
     left, top, right, bottom = box
-
-    def spread(position: np.ndarray, cells: int) -> np.ndarray:
-        distance = position[..., None] * cells - (np.arange(cells) + 0.5)
-        energy = 0.5 * (distance / _SPREAD) ** 2
-        weights = np.exp(energy.min(-1, keepdims=True) - energy)
-        return weights / weights.sum(-1, keepdims=True)
-
-    across = spread((heat[..., 0] - left) / (right - left), width)
-    down = spread((heat[..., 1] - top) / (bottom - top), height)
-    return einsum(heat[..., 2], down, across, "j k, j k h, j k w -> j h w")
-
-
-def pool_under(maps: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """V[j, d] = Σ M[j, h, w] · F[h, w, d] over the grid."""
-    return np.tensordot(maps.astype(features.dtype), features, 2)
+    heat = person.heat[[i for i, name in enumerate(person.layout) if not name.endswith(_DETAILS)] or [0], :PEAKS]
+    peaks = (heat - (left, top, 0)) / (right - left, bottom - top, 1)
+    return np.pad(peaks, [(0, 0), (0, PEAKS - peaks.shape[1]), (0, 0)])

@@ -6,12 +6,13 @@ from typing import Literal
 
 from torch import Tensor
 
-from actrec.branches.base import Batch, Branch, Task
-from actrec.features.backbones import DINOV2, Backbone
 from actrec.branches.appearance.features import JointFeatures
 from actrec.branches.appearance.network import AppearanceBlocks
+from actrec.branches.base import Branch
+from actrec.features.backbones import DINOV2, Backbone
 from actrec.layers.classifier import Classifier
 from actrec.layers.sampling import Windows
+from actrec.training.dataset import Batch, DataSpec
 
 
 @dataclass(kw_only=True, eq=False)
@@ -48,26 +49,10 @@ class Appearance(Branch):
         backbone = Backbone(self.backbone, self.size, self.pretrained)
         return JointFeatures(frames=self.frames, fps=self.fps, backbone=backbone, region=self.region)
 
-    def epochs(self, clips: int) -> int:
-        return max(super().epochs(clips), 15)  # no linear model stands beside it, so it must converge
-
-    def make_classifier(self, task: Task) -> Classifier:
-        joints, features = task.shape
-        net = AppearanceBlocks(
-            classes=len(task.labels.names),
-            multilabel=task.labels.multilabel,
-            joints=joints,
-            features=features,
-            width=self.width,
-            blocks=self.blocks,
-            dropout=self.dropout,
-        )
+    def make_classifier(self, spec: DataSpec) -> Classifier:
+        joints, features = spec.shape
+        net = self.make_net(AppearanceBlocks, spec, joints=joints, features=features)
         return Classifier(Windows(self.window, max(self.window // 2, 1) if self.multi_clip else None), net)
-
-    @property
-    def net(self) -> AppearanceBlocks:
-        assert isinstance(self.classifier.net, AppearanceBlocks)
-        return self.classifier.net
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
         self.net.standardise.fit(batch["features"] for batch in batches)

@@ -3,11 +3,28 @@
 from dataclasses import dataclass
 
 import torch
-from einops import rearrange
+from einops import einsum, rearrange
 from torch import Tensor, nn
 
 from actrec.layers.base import Net
 from actrec.layers.standardise import Standardise
+
+_SPREAD = 0.5  # of the Gaussian round each peak, in cells
+
+
+class JointPooling(nn.Module):
+    """The network of `actrec.JointFeatures`: V[j, d] = Σ M[j, h, w] · F[h, w, d] over the grid."""
+
+    def forward(self, maps: Tensor, peaks: Tensor) -> Tensor:
+        """(frames, H, W, D) and (frames, joints, peaks, 3) to (frames, joints, D). An unseen joint's M is zero."""
+
+        def gaussian(fractions: Tensor, cells: int) -> Tensor:
+            distances = fractions[..., None] * cells - (torch.arange(cells, device=maps.device) + 0.5)
+            return (-0.5 * (distances / _SPREAD) ** 2).softmax(-1)
+
+        x, y, probability = peaks.unbind(-1)
+        heat = (probability[..., None] * gaussian(y, maps.shape[1])).mT @ gaussian(x, maps.shape[2])
+        return einsum(heat, maps, "n j h w, n h w d -> n j d")
 
 
 def max_plus_min(maps: Tensor) -> Tensor:

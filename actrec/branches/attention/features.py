@@ -1,11 +1,11 @@
-"""Feature cubes, for the attention branch (paper A, equations 1 and 2)."""
+"""Feature cubes, for the attention branch (paper A, equations 1 and 2), its baselines and the probe."""
 
 from dataclasses import dataclass
-
-import numpy as np
+from typing import Any
 
 from actrec.features.backbones import Backbone
-from actrec.features.frames import Look, Seen, Shot, FrameExtractor
+from actrec.features.base import Crops, FrameExtractor, Inputs, Sample
+from actrec.features.regions import Region
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,31 +21,22 @@ class Cubes(FrameExtractor):
     person_grid: int = 4
 
     @property
-    def needs(self) -> frozenset[str]:
-        return frozenset({"video"})
+    def uses_joints(self) -> bool:
+        return self.person_backbone is not None
 
     @property
-    def looks(self) -> tuple[Look, ...]:
-        frame = Look(self.backbone, "frame")
-        return (frame, Look(self.person_backbone, "person")) if self.person_backbone else (frame,)
+    def grids(self) -> dict[Region, int]:
+        return {"frame": self.grid, "person": self.person_grid} if self.person_backbone else {"frame": self.grid}
 
-    @property
-    def grids(self) -> tuple[int, ...]:
-        return (self.grid, self.person_grid)[: len(self.looks)]
+    def prepare(self, sample: Sample) -> Inputs:
+        inputs: Inputs = {}
+        for region, backbone in zip(self.grids, self.backbones.values(), strict=True):
+            images = [frame.crop(region, backbone.size) for frame in sample.frames]
+            inputs[f"{region}_maps"] = Crops(backbone, images, "maps")
+            inputs[f"{region}_summaries"] = Crops(backbone, images, "summaries")
+        return inputs
 
-    def describe_shot(self, shot: Shot) -> np.ndarray:
-        parts: list[np.ndarray] = []
-        for look, grid in zip(self.looks, self.grids, strict=True):
-            seen = shot.seen[look]
-            parts.append(_slices(seen, grid) if seen else np.zeros((grid**2 + 1, parts[0].shape[1])))
-        return np.concatenate(parts)
+    def network(self) -> Any:
+        from actrec.branches.attention.network import GridPooling
 
-
-def _slices(seen: Seen, grid: int) -> np.ndarray:
-    rows = [part.mean(0) for part in _cells(seen.maps, grid)]
-    return np.stack([*(part.mean(0) for row in rows for part in _cells(row, grid)), seen.summary])
-
-
-def _cells(values: np.ndarray, count: int) -> list[np.ndarray]:
-    """Cover the first axis with `count` even stretches, which overlap where it does not divide."""
-    return [values[i * len(values) // count : -(-(i + 1) * len(values) // count)] for i in range(count)]
+        return GridPooling(self.grid, self.person_grid)

@@ -3,14 +3,36 @@
 from dataclasses import dataclass
 
 import torch
-from einops import einsum
+from einops import einsum, rearrange
 from torch import Tensor, nn
 
 from actrec.layers.base import Net
-from actrec.branches.probe.network import CubeProbe
 from actrec.layers.standardise import Standardise
 
 State = list[tuple[Tensor, Tensor]]  # each layer's h and c
+
+
+class GridPooling(nn.Module):
+    """The network of `actrec.Cubes`: (frames, H, W, D) maps and (frames, D) summaries to (frames, slices, D)."""
+
+    def __init__(self, *grids: int) -> None:
+        super().__init__()
+        self.grids = grids
+
+    def forward(
+        self,
+        frame_maps: Tensor,
+        frame_summaries: Tensor,
+        person_maps: Tensor | None = None,
+        person_summaries: Tensor | None = None,
+    ) -> Tensor:
+        slices = []
+        regions = (frame_maps, frame_summaries), (person_maps, person_summaries)
+        for grid, (maps, summaries) in zip(self.grids, regions, strict=True):
+            if maps is not None and summaries is not None:
+                cells = nn.functional.adaptive_avg_pool2d(rearrange(maps, "n h w d -> n d h w"), grid)
+                slices += [rearrange(cells, "n d h w -> n (h w) d"), summaries[:, None]]
+        return torch.cat(slices, 1)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -83,13 +105,6 @@ class CubeLSTM(CubeNet):
 @dataclass(kw_only=True, eq=False)
 class AttentionLSTM(CubeLSTM):
     content: bool  # the attention sees the current features as well as the hidden state
-    summary: int | None = None  # the slice that sums up the frame; with it, a linear probe joins in
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.summary is not None:
-            self.probe = CubeProbe(self.summary, self.slices, self.features, self.classes)
-            self.register_buffer("share", torch.tensor(0.0))  # the probe's, of the logits
 
     def make_attention(self) -> None:
         self.locate = nn.Linear(self.hidden, self.cells_read or self.slices)
@@ -115,10 +130,6 @@ class AttentionLSTM(CubeLSTM):
 
     def step_logits(self, cubes: Tensor) -> Tensor:
         return self.unroll(cubes)[0]
-
-    def forward(self, cubes: Tensor, mask: Tensor) -> Tensor:
-        logits = super().forward(cubes, mask)
-        return logits if self.summary is None else logits.lerp(self.probe(cubes).to(logits), self.get_buffer("share"))
 
 
 def attention_penalty(attention: Tensor) -> Tensor:

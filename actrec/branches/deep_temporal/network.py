@@ -1,28 +1,28 @@
 """The deep-temporal branch's network: an LSTM that classifies at every step, and an SVM on its states."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from actrec.layers.matrix import FeatureMatrix
-from actrec.layers.skeleton.network import SHARPNESS, Clips
 from actrec.layers.skeleton.lstm import SkeletonLSTM, last_step
 from actrec.layers.svm import LinearSVM
 from actrec.pose.geometry import hip_axes, length
 
+_LOGITS_PER_MARGIN = 3.0
+
 
 @dataclass(kw_only=True, eq=False)
 class TemporalLSTM(SkeletonLSTM):
-    """Without an SVM, or until that is fitted, the last step's logits are the clip's."""
+    """Without an SVM, the last step's logits are the clip's."""
 
-    svm_c: float | None = None
+    svm_c: float | None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.make_layers()
-        self.svm = LinearSVM(self.steps * self.hidden, self.classes)
+        if self.svm_c is not None:
+            self.svm = LinearSVM(self.steps * self.hidden, self.classes)
 
     def coordinates(self, points: Tensor) -> Tensor:
         """Put the origin at the hips, X from the right hip to the left, and Y up the spine, its length 1."""
@@ -37,24 +37,11 @@ class TemporalLSTM(SkeletonLSTM):
         """(clips, steps, classes)."""
         return self.head(self.drop(self.states(features)))
 
-    def _joined(self, states: Tensor, mask: Tensor) -> Tensor:
-        return (states * mask[..., None]).flatten(1) / (self.steps * self.hidden) ** 0.5
+    def svm_inputs(self, features: Tensor, mask: Tensor) -> Tensor:
+        """Every step's state, side by side."""
+        return (self.states(features) * mask[..., None]).flatten(1) / (self.steps * self.hidden) ** 0.5
 
     def logits(self, features: Tensor, mask: Tensor) -> Tensor:
-        states = self.states(features)
-        logits = self.head(last_step(states, mask))
         if self.svm_c is None:
-            return logits
-        margins = self.svm(self._joined(states, mask))  # from −1 to 1
-        return torch.where(self.svm.weight.abs().max() > 0, SHARPNESS / 2 * margins, logits)
-
-    def fit_head(self, batches: Iterable[Clips]) -> None:
-        super().fit_head(batches)
-        if self.svm_c is not None:
-            states, targets = FeatureMatrix(), []
-            for inputs, mask, labels in batches:
-                sides = self.sides(inputs)
-                for side in sides.where(self.mirrorable(labels)[:, None, None, None, None], sides[0]):
-                    states.append(self._joined(self.states(self.features(side)), mask))
-                    targets.append(labels)
-            self.svm.fit(states, torch.cat(targets), self.svm_c)
+            return self.head(last_step(self.states(features), mask))
+        return _LOGITS_PER_MARGIN * self.svm(self.svm_inputs(features, mask))

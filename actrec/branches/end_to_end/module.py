@@ -12,20 +12,22 @@ import torch
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
-from actrec.branches.base import Batch, Branch, Task
-from actrec.pose.trainable.module import SMALL_MOBILENET, augmented_loss, named_joints, warm_cosine
+from actrec.branches.base import Branch
+from actrec.branches.end_to_end.features import JointTargets, SmallFrames
+from actrec.branches.end_to_end.network import EndToEndNet
 from actrec.errors import ActrecError
 from actrec.features.backbones import Backbone
-from actrec.pose.trainable.targets import KNOWN_3D, JointTargets, SmallFrames, matching, random_square
 from actrec.features.frames import plain_names
-from actrec.layouts import Layout
 from actrec.layers.classifier import Classifier
-from actrec.pose.trainable.crops import cut, recolour
-from actrec.branches.end_to_end.network import EndToEndNet
-from actrec.pose.trainable.network import PoseDesign, PoseNet, load_pose_net, require_buildable
 from actrec.layers.sampling import Segments, Windows
+from actrec.layouts import Layout
 from actrec.pose.anatomy import anatomy
+from actrec.pose.trainable.crops import cut, recolour
+from actrec.pose.trainable.module import SMALL_MOBILENET, augmented_loss, named_joints, warm_cosine
+from actrec.pose.trainable.network import PoseDesign, PoseNet, load_pose_net, require_buildable
+from actrec.pose.trainable.targets import KNOWN_3D, matching, random_square
 from actrec.pose.trained import TrainedPose
+from actrec.training.dataset import Batch, DataSpec
 
 
 class Phase(IntEnum):
@@ -151,26 +153,11 @@ class EndToEnd(Branch):
             raise ActrecError(f"The run's joints lack {', '.join(lacking)}. Choose `joints` from {', '.join(names)}.")
         return PoseNet(self._design(layout), self.pretrained)
 
-    def make_classifier(self, task: Task) -> Classifier:
-        pose = self._pose_net(task.layout or ())
-        net = EndToEndNet(
-            classes=len(task.labels.names),
-            multilabel=task.labels.multilabel,
-            design=pose.design,
-            pose_head=self.pose_head,
-            dimensions=self.dimensions,
-            follow=self.follow,
-            width=self.width,
-            blocks=self.blocks,
-            dropout=self.dropout,
-        )
+    def make_classifier(self, spec: DataSpec) -> Classifier:
+        pose = self._pose_net(spec.layout or ())
+        net = self.make_net(EndToEndNet, spec, design=pose.design)
         net.pose = pose
         return Classifier(Windows(self.window, self.window // 2 if self.multi_clip else None), net)
-
-    @property
-    def net(self) -> EndToEndNet:
-        assert isinstance(self.classifier.net, EndToEndNet)
-        return self.classifier.net
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
         """Nothing is fitted here: it refuses data that cannot teach what the settings ask for."""
@@ -179,14 +166,14 @@ class EndToEnd(Branch):
                 "No training clip has joints in its pictures, to teach the pose network. "
                 "Use --data.joints=estimated, or give pose_from with a pose_share of 0."
             )
-        if self.dimensions == 3 and not (self.pose_start and self.pose_start.solid):
+        if self.dimensions == 3 and not (self.pose_start and self.pose_start.has_3d):
             targets = (batch["supervision"] for batch in batches if "supervision" in batch)
             if not any(each[..., KNOWN_3D].any() for each in targets):
                 raise ActrecError("dimensions is 3, and no joints are in metres along the camera's axes. Make it 2.")
 
     def phase_at(self, step: int) -> tuple[Phase, float]:
         """The stage, and the share of it that is done. The step alone decides it, so a checkpoint resumes it."""
-        steps = self._steps
+        steps = max(int(self.trainer.estimated_stepping_batches), 1)
         # However few the steps are, the last one trains the heads.
         edges = 0, min(round(self.pose_share * steps), steps - 1), round((1 - self.last_share) * steps), steps
         phase = next((each for each in Phase if step < edges[each + 1]), Phase.BOTH)
@@ -208,7 +195,7 @@ class EndToEnd(Branch):
             name, loss = "train/loss", self.action_loss(batch, tuned)
             if tuned and self.pose_weight:
                 loss = loss + self.pose_weight * self.pose_loss(batch)
-        self.log(name, loss, on_step=False, on_epoch=True, batch_size=len(batch["lengths"]), sync_dist=True)
+        self.log_loss(loss, len(batch["lengths"]), name)
         if self.trainer.world_size > 1:  # DDP waits for a gradient of every parameter
             loss = loss + 0 * sum(parameter.sum() for parameter in self.parameters())
         return loss
@@ -222,7 +209,7 @@ class EndToEnd(Branch):
         index = Segments(self.pose_frames).pick(batch["lengths"], training=True)[0][:, 0]
         clip = torch.arange(len(index), device=index.device)[:, None]
         frames, given = (batch[key][clip, index].flatten(0, 1) for key in ("features", "supervision"))  # type: ignore[literal-required]
-        targets = matching(self.task.layout or (), self.net.design.joints) @ given.float().cpu().numpy()
+        targets = matching(self.spec.layout or (), self.net.design.joints) @ given.float().cpu().numpy()
         random = np.random.default_rng(int(torch.randint(2**62, ())))
         squares = torch.tensor([astuple(random_square(each, random)) for each in targets]).float().to(frames.device)
         crops = cut(frames.float(), squares, self.net.design.size)
@@ -247,9 +234,7 @@ class EndToEnd(Branch):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """The base's optimiser, with a schedule for each stage."""
-        configured: Any = super().configure_optimizers()
-        optimizer = configured["optimizer"] if isinstance(configured, dict) else configured
-        self._steps = max(int(self.trainer.estimated_stepping_batches), 1)
+        optimizer = self.make_optimizer()
 
         def rate(step: int) -> float:
             phase, done = self.phase_at(step)

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from actrec.branches.appearance.network import AppearanceBlocks
 from actrec.layers.base import Net
+from actrec.pose.squares import ROOM
 from actrec.pose.trainable.crops import cut, to_frame
 from actrec.pose.trainable.network import PoseDesign, PoseNet
-from actrec.pose.squares import ROOM
 
 _LEAST_SIDE = 0.1  # of the frame
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from actrec.layers.skeleton.body import mix, norm, standardiser
 from actrec.branches.graph.convolution import TemporalConvolution, invariant_features
+from actrec.layers.skeleton.body import Poses, mix, norm, standardiser
 from actrec.layers.skeleton.network import SkeletonNet
 
 _TAPS = 5
@@ -60,12 +60,13 @@ class Block(nn.Module):
 class GraphNet(SkeletonNet):
     """Its nodes are the main joints. The second person comes in as more channels of the same nodes.
 
-    Beside the graph runs a convolution on side-free cues, which errs on other clips. Their logits are averaged.
+    Beside the graph runs a convolution on features that are the same from any side, which errs on other clips.
+    Their logits are averaged.
     """
 
-    widths: tuple[int, ...] = (32, 64, 64, 96)
-    dropout: float = 0.2
-    convolution: int = 96
+    widths: tuple[int, ...]
+    dropout: float
+    convolution: int
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,10 +75,10 @@ class GraphNet(SkeletonNet):
         links /= links.sum(1, keepdim=True).clamp(min=1)
         self.ends: Tensor
         self.register_buffer("ends", self._from_ends(links), persistent=False)
-        nodes, cues = self.features(self.blank())
+        nodes, invariants = self.features(self.blank())
         channels, joints, *_ = nodes.shape
         if self.convolution:
-            self.beside = TemporalConvolution(len(cues), self.convolution, self.classes, self.dropout)
+            self.beside = TemporalConvolution(len(invariants), self.convolution, self.classes, self.dropout)
         width, steps = self.widths[0], self.steps
         self.standardise = standardiser(Normalise, channels * joints)
         self.embed, self.normalise = MixChannels(channels, width), Normalise(width)
@@ -97,20 +98,20 @@ class GraphNet(SkeletonNet):
         ends = (links > 0).sum(1).argsort(stable=True)[:5]
         return (each - each[ends, None]).flatten(0, 1)
 
-    def features(self, upright: Tensor) -> tuple[Tensor, Tensor]:
-        cues = self.body.cues(upright)
-        distances = norm(mix(self.ends, cues.places))[0].unflatten(0, (-1, len(self.body.main)))
-        plain = [cues.places, cues.bones, cues.velocities, cues.centre.expand_as(cues.places)]
-        nodes = torch.cat([*plain, distances, self.body.sort_joints(cues.from_any_side()), cues.partner])
-        return nodes, invariant_features(self.body, cues)
+    def features(self, poses: Poses) -> tuple[Tensor, Tensor]:
+        motion = self.body.kinematics(poses)
+        distances = norm(mix(self.ends, motion.places))[0].unflatten(0, (-1, len(self.body.main)))
+        plain = [motion.places, motion.bones, motion.velocities, motion.centre.expand_as(motion.places)]
+        nodes = torch.cat([*plain, distances, self.body.sort_joints(motion.from_any_side()), motion.partner])
+        return nodes, invariant_features(self.body, motion)
 
     def path_logits(self, features: tuple[Tensor, Tensor]) -> Tensor:
         """(clips, paths, classes)."""
-        nodes, cues = features
+        nodes, invariants = features
         time = torch.linspace(-1, 1, self.steps, device=nodes.device)
         hidden = self.embed(self.standardise(nodes)) + (self.which + self.when * time)
         graph = self.head(self.blocks(self.normalise(hidden).relu()).mean((1, 3)).T)
-        return torch.stack([graph, self.beside(cues)] if self.convolution else [graph], 1)
+        return torch.stack([graph, self.beside(invariants)] if self.convolution else [graph], 1)
 
     def logits(self, features: tuple[Tensor, Tensor], mask: Tensor) -> Tensor:
         return self.path_logits(features).mean(1)

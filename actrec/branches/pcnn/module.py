@@ -7,22 +7,22 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from actrec.branches.base import Batch, Task
-from actrec.layers.selection import choose, held_out_margins
-from actrec.branches.stepless import Stepless
+from actrec.branches.base import ClosedFormBranch
+from actrec.branches.pcnn.features import PartFeatures
+from actrec.branches.pcnn.network import GatedParts, PartSVM
 from actrec.errors import ActrecError
 from actrec.features.backbones import MOBILENET, Backbone
-from actrec.branches.pcnn.features import PartFeatures
-from actrec.metrics import cross_entropy
 from actrec.layers.classifier import Classifier
-from actrec.branches.pcnn.network import GatedParts, PartNet, PartSVM
 from actrec.layers.matrix import FeatureMatrix
 from actrec.layers.sampling import Segments
+from actrec.layers.selection import choose, held_out_margins
 from actrec.layers.svm import LOGITS_PER_MARGIN, LinearSVM
+from actrec.metrics import cross_entropy
+from actrec.training.dataset import Batch, DataSpec
 
 
 @dataclass(kw_only=True, eq=False)
-class PCNN(Stepless):
+class PCNN(ClosedFormBranch):
     """A linear SVM on the hands, the upper body, the body and the frame. It takes no gradient steps.
 
     Args:
@@ -60,23 +60,11 @@ class PCNN(Stepless):
         backbone = Backbone(self.backbone, self.size, self.pretrained)
         return PartFeatures(frames=self.frames, fps=self.fps, backbone=backbone, flow=self.flow)
 
-    def make_classifier(self, task: Task) -> Classifier:
-        parts, streams, features = task.shape
-        kind = partial(GatedParts, together=self.all_can_win) if self.per_clip else PartSVM
-        net = kind(
-            classes=len(task.labels.names),
-            multilabel=task.labels.multilabel,
-            parts=parts,
-            streams=streams,
-            features=features,
-            gap=self.gap,
-        )
+    def make_classifier(self, spec: DataSpec) -> Classifier:
+        parts, streams, features = spec.shape
+        kind = GatedParts if self.per_clip else PartSVM
+        net = self.make_net(kind, spec, parts=parts, streams=streams, features=features, together=self.all_can_win)
         return Classifier(Segments(self.frames), net)
-
-    @property
-    def net(self) -> PartNet:
-        assert isinstance(self.classifier.net, PartNet)
-        return self.classifier.net
 
     def fit_head(self, batches: Iterable[Batch]) -> None:
         net = self.net
@@ -95,7 +83,7 @@ class PCNN(Stepless):
         if not self.select:
             return alone.any(0)
         candidates = [alone.any(0), *alone] if self.all_can_win else alone
-        return choose(candidates, partial(self.net.descriptor, pooled), targets, groups, self.task.labels, self.c)
+        return choose(candidates, partial(self.net.descriptor, pooled), targets, groups, self.spec.labels, self.c)
 
     def _fit_gate(self, net: GatedParts, pooled: Tensor, targets: Tensor, groups: Tensor) -> None:
         """On held-out answers, as every expert is sure and right on the clips that it has learnt."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from actrec.layers.base import Net
 from actrec.branches.pcnn.gate import Gate
+from actrec.layers.base import Net
 from actrec.layers.svm import LOGITS_PER_MARGIN, LinearSVM
 
 

@@ -13,8 +13,8 @@ from actrec.pose.geometry import best_rotation, mean_shape
 class PoseLSTM(SkeletonLSTM):
     """x̃ = tanh(W x + b) (equation 15), hᴸ = LSTM(x̃) (16), and the logits are W hₙᴸ + b (17)."""
 
-    align: bool = True
-    tanh_logits: bool = False
+    align: bool
+    tanh_logits: bool
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -32,7 +32,7 @@ class PoseLSTM(SkeletonLSTM):
 
     def calibrate(self, inputs: Tensor, targets: Tensor, groups: Tensor) -> None:
         super().calibrate(inputs, targets, groups)
-        self.reference.copy_(mean_shape(self._first_poses(self.body(inputs[:, :1])[..., :-2])))
+        self.reference.copy_(mean_shape(self._first_poses(self.body(inputs[:, :1]).points)))
 
     def coordinates(self, points: Tensor) -> Tensor:
         """Centre each pose, and turn them all as the first one turns onto the reference (equation 13)."""

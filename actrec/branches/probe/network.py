@@ -1,27 +1,32 @@
-"""A linear model on a clip's feature cubes. It needs far fewer clips than the LSTM does."""
+"""A linear SVM on the mean and the spread of a clip's feature cubes."""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from actrec.layers.base import Net
 from actrec.layers.svm import LOGITS_PER_MARGIN, LinearSVM
 
 
-class CubeProbe(nn.Module):
+@dataclass(kw_only=True, eq=False)
+class ProbeNet(Net):
     """Reads two views: the whole frame's summary, and the slices of the person that follow it.
 
     Each gives its mean and its spread over time, centred on the training clips and scaled to unit length.
     """
 
-    centre: Tensor
-    chosen: Tensor
+    summary: int  # the slice that sums up the frame
+    slices: int
+    features: int
 
-    def __init__(self, summary: int, slices: int, features: int, classes: int) -> None:
-        super().__init__()
-        self.summary = summary
-        self.sizes = [size for size in (features, (slices - summary - 1) * features) if size]
+    def __post_init__(self) -> None:
+        self.sizes = [size for size in (self.features, (self.slices - self.summary - 1) * self.features) if size]
+        self.centre: Tensor
+        self.chosen: Tensor
         self.register_buffer("centre", torch.zeros(2, sum(self.sizes)))
         self.register_buffer("chosen", torch.ones(len(self.sizes), dtype=torch.bool))
-        self.svm = LinearSVM(2 * sum(self.sizes), classes)
+        self.svm = LinearSVM(2 * sum(self.sizes), self.classes)
 
     def pool(self, cubes: Tensor) -> Tensor:
         """(views, steps, slices, D) to (views, 2, features), over the steps at which each slice is present."""
@@ -40,5 +45,5 @@ class CubeProbe(nn.Module):
         unit = [nn.functional.normalize(view, dim=-1) * chosen[index] for index, view in enumerate(views)]
         return torch.cat(unit, -1).flatten(1) / (2 * chosen.sum()) ** 0.5
 
-    def forward(self, cubes: Tensor) -> Tensor:
+    def forward(self, cubes: Tensor, mask: Tensor) -> Tensor:
         return LOGITS_PER_MARGIN * self.svm(self.descriptor(self.pool(cubes), self.chosen))

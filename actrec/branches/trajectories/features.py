@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from actrec.features.base import FootageExtractor
 from actrec.branches.trajectories.histograms import PATCH
 from actrec.branches.trajectories.reservoir import sample_rows
 from actrec.branches.trajectories.tracks import STAGES, STEPS, WIDTH, Tracks, follow
+from actrec.features.base import Extractor, Inputs, Sample
 from actrec.readers.video import Video
 
 BUNDLE = 32  # tracks in a row of the output; an export's tables grow with the square of the rows
@@ -19,7 +19,7 @@ _RUN = 4  # track lengths in each stretch that is read of a long clip, at least
 
 
 @dataclass(frozen=True, kw_only=True)
-class DenseTrajectories(FootageExtractor):
+class DenseTrajectories(Extractor):
     """(bundles, 32, 426): a sample of the clip's tracks, then rows of zeros. Where nothing moves, it abstains."""
 
     side: int
@@ -29,9 +29,15 @@ class DenseTrajectories(FootageExtractor):
     max_frames: int
     tracks: int
 
+    scope = "clip"
+
     @property
     def most_frames(self) -> int:
         return math.ceil(self.tracks / BUNDLE)
+
+    def prepare(self, sample: Sample) -> Inputs:
+        assert sample.video is not None
+        return {"features": self.describe(sample.video)}
 
     def describe(self, video: Video) -> np.ndarray:
         if len(video) <= STAGES:

@@ -11,17 +11,17 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
-from actrec.branches.base import Batch, Task
-from actrec.branches.stepless import Stepless
-from actrec.errors import ActrecError
+from actrec.branches.base import ClosedFormBranch
+from actrec.branches.trajectories.features import DenseTrajectories
 from actrec.branches.trajectories.histograms import PATCH
+from actrec.branches.trajectories.network import FisherSVM, FisherVector
 from actrec.branches.trajectories.reservoir import sample_rows
 from actrec.branches.trajectories.tracks import SIZES, STAGES, WIDTH
-from actrec.branches.trajectories.features import DenseTrajectories
+from actrec.errors import ActrecError
 from actrec.layers.classifier import Classifier
-from actrec.branches.trajectories.network import FisherSVM, FisherVector
 from actrec.layers.matrix import FeatureMatrix
 from actrec.layers.sampling import Segments
+from actrec.training.dataset import Batch, DataSpec
 
 _RANGES = {
     "side": (PATCH, 1920),
@@ -37,7 +37,7 @@ _ROUNDS = 15  # of expectation-maximisation
 
 
 @dataclass(kw_only=True, eq=False)
-class Trajectories(Stepless):
+class Trajectories(ClosedFormBranch):
     """A linear SVM on Fisher vectors of the shape, HOG, HOF and MBH of tracked points. It needs no joints.
 
     Args:
@@ -79,14 +79,8 @@ class Trajectories(Stepless):
             tracks=self.tracks,
         )
 
-    def make_classifier(self, task: Task) -> Classifier:
-        net = FisherSVM(classes=len(task.labels.names), multilabel=task.labels.multilabel, gaussians=self.gaussians)
-        return Classifier(Segments(self.extractor().most_frames, pad=True), net)
-
-    @property
-    def net(self) -> FisherSVM:
-        assert isinstance(self.classifier.net, FisherSVM)
-        return self.classifier.net
+    def make_classifier(self, spec: DataSpec) -> Classifier:
+        return Classifier(Segments(self.extractor().most_frames, pad=True), self.make_net(FisherSVM, spec))
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
         seed = torch.initial_seed() % 2**32

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from actrec.branches.trajectories.camera import camera_motion, project, undo
-from actrec.features.flow import INTERVAL
 from actrec.branches.trajectories.histograms import BINS, PATCH, cell_histograms, sum_patches
+from actrec.features.flow import INTERVAL
 
 STEPS, STAGES = 15, 3  # a track's steps, and its cells in time
 SIZES = {"shape": 2 * STEPS} | {name: STAGES * 4 * bins for name, bins in BINS.items()}

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from http.client import HTTPException
@@ -14,14 +13,13 @@ from urllib.request import urlopen
 import numpy as np
 
 from actrec.errors import ActrecError, BadFile
-from actrec.storage.specs import Part
 from actrec.storage.files import file_digest, models_folder, write_bytes
+from actrec.storage.specs import Part
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 MOBILENET = "mobilenetv3_large_100.ra_in1k"
 GOOGLENET = "googlenet"  # torchvision's; every other name is timm's
 GOOGLENET_URL = "https://download.pytorch.org/models/googlenet-1378be20.pth"
-READOUT = 2  # of the backbones of a new run
 _HUB = "hf-hub:"
 
 
@@ -36,18 +34,23 @@ class Pin(Part):
 
 @dataclass(frozen=True)
 class Backbone(Part):
-    """An experiment sets `pin` and `readout`. Their defaults describe the runs of format 1, which have neither."""
+    """A frozen image network. The data module sets `pin` before it extracts."""
 
     name: str
     size: int  # of the square input, in pixels
     pretrained: bool = True  # False gives fixed random weights, to try the wiring without a download
     pin: Pin | None = None
-    readout: int = 1  # the version of the rule that takes maps and a summary from the network; see `Encoder`
+    readout: int = 2  # the version of the rule that takes maps and a summary from the network; see `Encoder`
 
     @property
     def file_stem(self) -> str:
         """A name for it that any file system takes."""
         return re.sub(r"[^\w.-]", "_", f"{self.name}-{self.size}{'' if self.pretrained else '-random'}")
+
+    @property
+    def blank(self) -> np.ndarray:
+        """A grey input."""
+        return np.full((self.size, self.size, 3), 128, np.uint8)
 
     def fingerprint(self) -> str:
         """Identify the weights, fetching them if need be."""
@@ -64,10 +67,6 @@ class Backbone(Part):
         file = weights_file(self.name)
         hub = () if self.name == GOOGLENET else (_hub_source(self.name)[0], file.parent.name)
         return replace(self, pin=Pin(file_digest(file), *hub))
-
-
-# Runs a backbone on (N, size, size, 3) uint8, and gives (N, H, W, D) maps and (N, D) summaries.
-Encode = Callable[[Backbone, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 @cache

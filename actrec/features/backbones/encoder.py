@@ -1,56 +1,14 @@
-"""Running a backbone in torch. The rest of `features` is NumPy, so an export can use it without torch."""
+"""A backbone as a torch module."""
 
-import threading
-from dataclasses import dataclass, replace
 from functools import cache
 from math import isqrt
 from typing import Any
 
-import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from actrec.errors import ActrecError
 from actrec.features.backbones import GOOGLENET, Backbone, create_timm_model, weights_file
-from actrec.features.backbones.sizes import require_size
-
-_BATCH = 40
-_loading = threading.Lock()
-
-
-@dataclass(frozen=True)
-class TorchEncode:
-    """An `Encode` on a torch device. Its features are always finite."""
-
-    device: torch.device
-
-    @property
-    def precision(self) -> str:
-        """The arithmetic that it uses. Features differ by it, so it is a part of their cache key."""
-        return "16-mixed" if self.device.type == "cuda" else "32"
-
-    def __call__(self, backbone: Backbone, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        with _loading:
-            encoder = load_encoder(backbone, self.device)
-        with torch.inference_mode():
-            batches = [self._encode(encoder, batch) for batch in torch.from_numpy(images).split(_BATCH)]
-        maps, summaries = (torch.cat(parts).cpu().numpy() for parts in zip(*batches, strict=True))
-        if not (np.isfinite(maps).all() and np.isfinite(summaries).all()):
-            raise ActrecError(
-                f"{backbone.name} gives features that are not finite, even in float32. "
-                "Its weights are damaged or untrained: choose another backbone."
-            )
-        return maps, summaries
-
-    def _encode(self, encoder: nn.Module, images: Tensor) -> list[Tensor]:
-        """A batch that overflows float16 is run again in float32."""
-        images, mixed = images.to(self.device), self.precision == "16-mixed"
-        with torch.autocast(self.device.type, torch.float16, enabled=mixed):
-            features = encoder(images)
-        if mixed and not all(each.isfinite().all() for each in features):
-            features = encoder(images)
-        return [each.float() for each in features]
 
 
 class Encoder(nn.Module):
@@ -98,21 +56,10 @@ class Encoder(nn.Module):
 @cache
 def load_encoder(backbone: Backbone, device: torch.device) -> Encoder:
     with torch.random.fork_rng([]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         model = _googlenet(backbone) if backbone.name == GOOGLENET else _timm_model(backbone)
     encoder = Encoder(model.to(memory_format=torch.channels_last), backbone.readout)
     return encoder.eval().requires_grad_(False).to(device)
-
-
-def require_usable(backbone: Backbone, device: torch.device) -> None:
-    """Run it on one picture, and name the cause and a size that works if it fails. It stays loaded."""
-
-    def trial(size: int) -> None:
-        maps, summaries = TorchEncode(device)(replace(backbone, size=size), np.full((1, size, size, 3), 128, np.uint8))
-        if maps.shape[-1:] != summaries.shape[1:]:
-            raise ValueError(f"its maps have {maps.shape[-1]} channels and its summary has {summaries.shape[-1]}")
-
-    require_size(backbone, trial)
 
 
 def _googlenet(backbone: Backbone) -> Any:

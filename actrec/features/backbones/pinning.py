@@ -1,55 +1,26 @@
-"""Settling which weights an experiment's backbones have, before anything is extracted."""
+"""Settling which weights an extractor's backbones have, before anything is extracted."""
 
-from collections.abc import Callable
-from dataclasses import fields, is_dataclass, replace
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
-import torch
-
-from actrec.features.backbones import READOUT, Backbone
 from actrec.features.base import Extractor
-from actrec.features.backbones.encoder import require_usable
-from actrec.runs import Run
-from actrec.storage.specs import Part, from_spec
 
 
-def inherit_backbones(extractors: dict[str, Extractor], source: Run | None) -> dict[str, Extractor]:
-    """A backbone that the source run has takes its pin and readout. Any other takes today's readout."""
-    stored = {name: _backbones(from_spec(spec)) for name, spec in source.manifest["branches"].items()} if source else {}
-    known = {(each.name, each.pretrained): each for backbones in stored.values() for each in backbones}
+def pinned(extractor: Extractor) -> Extractor:
+    """With every backbone's weights fetched, and tied to those."""
+    return replace(extractor, **{name: backbone.pinned() for name, backbone in extractor.backbones.items()})
 
-    def inherit(branch: str, backbone: Backbone) -> Backbone:
+
+def inherit_backbones(extractors: Mapping[str, Extractor], stored: Mapping[str, Extractor]) -> dict[str, Extractor]:
+    """A backbone that a `stored` extractor has takes that one's pin and readout. Both are keyed by branch."""
+    known = {(each.name, each.pretrained): each for other in stored.values() for each in other.backbones.values()}
+
+    def inherit(branch: str, extractor: Extractor) -> Extractor:
         # A branch whose backbone has changed is refused next, and the error should name that change alone.
-        like = known.get((backbone.name, backbone.pretrained)) or next(iter(stored.get(branch, ())), None)
-        return replace(backbone, pin=like.pin, readout=like.readout) if like else replace(backbone, readout=READOUT)
+        earlier = next(iter(stored[branch].backbones.values()), None) if branch in stored else None
+        for name, own in extractor.backbones.items():
+            if like := known.get((own.name, own.pretrained), earlier):
+                extractor = replace(extractor, **{name: replace(own, pin=like.pin, readout=like.readout)})
+        return extractor
 
-    return {name: _change_backbones(each, partial(inherit, name)) for name, each in extractors.items()}
-
-
-def pin_backbones(extractors: dict[str, Extractor], device: torch.device) -> dict[str, Extractor]:
-    """Fetch and pin every backbone's weights, and refuse a backbone that cannot run."""
-    pinned = {name: _change_backbones(each, Backbone.pinned) for name, each in extractors.items()}
-    for backbone in dict.fromkeys(_backbones(tuple(pinned.values()))):
-        require_usable(backbone, device)
-    return pinned
-
-
-def _change_backbones(value: Any, change: Callable[[Backbone], Backbone]) -> Any:
-    """A copy of a part, or of a tuple of parts, with every backbone in it changed."""
-    if isinstance(value, Backbone):
-        return change(value)
-    if isinstance(value, Part) and is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{f.name: _change_backbones(getattr(value, f.name), change) for f in fields(value)})
-    return tuple(_change_backbones(each, change) for each in value) if isinstance(value, tuple) else value
-
-
-def _backbones(value: Any) -> list[Backbone]:
-    found: list[Backbone] = []
-
-    def note(backbone: Backbone) -> Backbone:
-        found.append(backbone)
-        return backbone
-
-    _change_backbones(value, note)
-    return found
+    return {branch: inherit(branch, extractor) for branch, extractor in extractors.items()}

@@ -9,11 +9,11 @@ import numpy as np
 
 from actrec.console import say
 from actrec.errors import ActrecError
-from actrec.features.base import FootageExtractor
+from actrec.features.base import Extractor, Sample
+from actrec.features.batch import NO_FEATURES
 from actrec.features.clip import MAX_SIDE
 from actrec.features.flow import INTERVAL
-from actrec.features.joints import Joints
-from actrec.features.frames import Shot, FrameExtractor, find_person, isolate
+from actrec.features.frames import Frame, find_person, isolate
 from actrec.inference.explain import attention_branch, attention_maps, chosen_regions
 from actrec.inference.people import Estimated, FindPeople, People, Recorded
 from actrec.inference.probabilities import Probabilities
@@ -96,17 +96,18 @@ class Timeline:
         if not recorded and (recognizer.uses_joints or people):
             self._find = Estimated(recognizer, people or len(self._slots))
 
-        self._videos = {n: each for n, each in recognizer.extractors.items() if isinstance(each, FrameExtractor)}
-        rates = {name: each.fps or each.frames / typical for name, each in self._videos.items()}
+        self._extractors = [each for each in dict.fromkeys(recognizer.extractors.values()) if each.scope != "clip"]
+        samplings = {each: each.sampling for each in self._extractors if each.sampling}
+        rates = {each: sampling.fps or sampling.count / typical for each, sampling in samplings.items()}
         poses = min(estimator.frames / typical if estimator else math.inf, _MOST_POSES)
         rate = max([SKELETON_FPS if recorded else poses if self._find else 0, *rates.values()])
         self._ticking = Metronome(rate, 0.001)
-        self._shooting = {name: Metronome(each, 0.5 / rate) for name, each in rates.items()}
+        self._sampling = {extractor: Metronome(each, 0.5 / rate) for extractor, each in rates.items()}
         slack = 0.25 / rate  # so that rounding never costs a whole tick
         self._rules = Rules(
             self.window - slack, hop - slack, needs_person, self._classify, recognizer.labels, threshold
         )
-        self._flows = any(look.flow for each in self._videos.values() for look in each.looks)
+        self._flows = any(each.flow for each in samplings.values())
 
         self.ticks: dict[int | None, Tick] = {}  # each subject's newest
         self._subjects: dict[int | None, Subject] = {}
@@ -194,7 +195,7 @@ class Timeline:
         return [None if track is None else people.get(track) for track in self._slots]
 
     def _describe(self, frame: TimedFrame, following: TimedFrame | None) -> None:
-        due = [name for name, metronome in self._shooting.items() if metronome.beats(frame.seconds)]
+        due = [each for each, metronome in self._sampling.items() if metronome.beats(frame.seconds)]
         if not due or frame.rgb is None:
             return
         size = np.array(frame.rgb.shape[1::-1])
@@ -202,41 +203,47 @@ class Timeline:
             tick: find_person(main, 0, size / main.image_size) if (main := tick.people[0]) else None
             for tick in self.ticks.values()
         }
+        prepared = {}
         for tick, person in people.items():
-            if self._rules.needs_person and not any(tick.people):
-                continue
-            whole = Shot(frame.rgb, person)
+            whole, others = Frame(frame.rgb, person), [other for other in people.values() if other is not person]
             if following:
                 whole.following, whole.interval = following.rgb, following.seconds - frame.seconds
-            others = [other for other in people.values() if other is not person]
-            shot = isolate(whole, others) if others else whole
-            described = {name: self._videos[name].describe([shot], self.recognizer.encode) for name in due if shot}
-            tick.rows = {name: rows for name, rows in described.items() if len(rows)}
+            own = isolate(whole, others) if others else whole
+            if own and (any(tick.people) or not self._rules.needs_person):
+                tick.frames = {each: own for each in due if each.scope == "window"}
+                sample = Sample([own], tick.people[0])
+                prepared[tick] = {each: each.inputs(sample) for each in due if each.scope == "frame"}
+        for tick, found in zip(prepared, self.recognizer.backend.extract(list(prepared.values())), strict=True):
+            tick.features = {each: values for each, values in found.items() if len(values)}
 
-    def _classify(self, ticks: Sequence[Tick]) -> Probabilities:
+    def _window_features(self, ticks: Sequence[Tick]) -> dict[str, np.ndarray]:
         if skeleton := assemble([tick.people for tick in ticks]):
             frames, times = map(np.array, zip(*((tick.frame, tick.seconds) for tick in ticks), strict=True))
             skeleton = replace(skeleton, frames=frames, times=times)
-        features = {}
-        for name, extractor in self.recognizer.extractors.items():
-            if isinstance(extractor, Joints) and skeleton:
-                features[name] = extractor.describe(skeleton)
-            else:
-                rows = [tick.rows[name] for tick in ticks if name in tick.rows]
-                features[name] = np.concatenate(rows) if rows else np.empty(0, np.float16)
+        prepared, joined = {}, dict[Extractor, np.ndarray]()
+        for each in self._extractors:
+            if each.scope == "window":
+                prepared[each] = each.inputs(Sample([t.frames[each] for t in ticks if each in t.frames], skeleton))
+            elif rows := [tick.features[each] for tick in ticks if each in tick.features]:
+                joined[each] = np.concatenate(rows)
+        joined |= self.recognizer.backend.extract([prepared])[0]
+        return {name: joined.get(each, NO_FEATURES) for name, each in self.recognizer.extractors.items()}
+
+    def _classify(self, ticks: Sequence[Tick]) -> Probabilities:
+        features = self._window_features(ticks)
         if self.explain and (regions := chosen_regions(self.recognizer, features)):
             for tick in ticks:
                 tick.regions = tick.regions or regions
         if self.explain and (maps := attention_maps(self.recognizer, features)):
-            name = attention_branch(self.recognizer)[0]
-            shots = np.array([tick.seconds for tick in ticks if name in tick.rows])
+            cubes = attention_branch(self.recognizer)[1]
+            times = np.array([tick.seconds for tick in ticks if cubes in tick.features])
             for tick in ticks:
-                tick.attention = tick.attention or maps[np.abs(shots - tick.seconds).argmin()]
+                tick.attention = tick.attention or maps[np.abs(times - tick.seconds).argmin()]
         return self._score(features)
 
 
 def _note_silent(recognizer: Recognizer) -> None:
-    silent = [name for name, each in recognizer.extractors.items() if isinstance(each, FootageExtractor)]
+    silent = [name for name, each in recognizer.extractors.items() if each.scope == "clip"]
     if len(silent) == len(recognizer.extractors):
         raise ActrecError(f"{', '.join(silent)} can only read whole clips. Use `actrec predict`, or train `realtime`.")
     if silent:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from actrec.inference.checkpoints import UnpackedRun
 from actrec.inference.probabilities import actions
 from actrec.inference.recognizer import Recognizer
 from actrec.records import Labels
@@ -28,6 +29,9 @@ class Validation:
     @classmethod
     def of(cls, recognizer: Recognizer) -> "Validation":
         run, labels, branches = recognizer.run, recognizer.labels, recognizer.ensemble.branches
+        of_people = [bool(recognizer.extractors[branch].needs - {"video"}) for branch in branches]
+        if isinstance(run, UnpackedRun):  # a checkpoint holds no scores
+            return cls(none := np.empty((0, len(labels.names))), none, any(of_people))
         truth = {clip["id"]: clip["labels"] for clip in read_json(run.clips_file)["clips"]}
         logits, targets, answers = [], [], []
         for fold, model in zip(recognizer.folds, recognizer.ensemble.models, strict=True):
@@ -38,7 +42,6 @@ class Validation:
             targets.append(labels.encode([truth[clip] for clip in ids]))
         fused, hot = torch.cat(logits), np.concatenate(targets)
         probabilities = (fused.sigmoid() if labels.multilabel else fused.softmax(-1)).nan_to_num(0).numpy()
-        of_people = [bool(recognizer.extractors[branch].needs - {"video"}) for branch in branches]
         shows_person = torch.cat(answers)[:, of_people].any(1).numpy()[hot[:, actions(labels)].any(1)]
         needs_person = any(of_people) and shows_person.sum() >= _PERSON_SHARE * len(shows_person)
         return cls(probabilities, hot, bool(needs_person))

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from actrec.features.clip import MAX_SIDE
-from actrec.features.frames import FrameExtractor
 from actrec.inference.explain import plain_view
 from actrec.inference.people import Recorded, clip_frames, estimates_joints
 from actrec.inference.recognizer import Recognizer
-from actrec.inference.timeline.prefetch import prefetch
 from actrec.inference.timeline import Moment, Timeline
+from actrec.inference.timeline.prefetch import prefetch
 from actrec.readers.video.stream import TIMEOUT, VideoSource
 
 
@@ -36,7 +35,9 @@ class Watch:
     def moments(self, timeline: Timeline) -> Generator[Moment, None, None]:
         if not self.source.path:
             self._load_backbones()
-        with closing(prefetch(self._observed(timeline), self.stop, lambda each: each.frame.live, drop=False)) as moments:
+        with closing(
+            prefetch(self._observed(timeline), self.stop, lambda each: each.frame.live, drop=False)
+        ) as moments:
             yield from moments
 
     def _observed(self, timeline: Timeline) -> Iterator[Moment]:
@@ -49,6 +50,5 @@ class Watch:
 
     def _load_backbones(self) -> None:
         """Before a live source is opened, as its first seconds would be lost."""
-        videos = [each for each in self.recognizer.extractors.values() if isinstance(each, FrameExtractor)]
-        for backbone in {look.backbone for each in videos for look in each.looks}:
-            self.recognizer.encode(backbone, np.zeros((1, backbone.size, backbone.size, 3), np.uint8))
+        for backbone in {b for each in self.recognizer.extractors.values() for b in each.backbones.values()}:
+            self.recognizer.backend.encode(backbone, backbone.blank[None])

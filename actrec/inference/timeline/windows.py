@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from actrec.features.base import Extractor
+from actrec.features.frames import Frame
 from actrec.features.regions import Region
 from actrec.inference.explain import AttentionMaps
 from actrec.inference.probabilities import Probabilities
@@ -34,7 +36,8 @@ class Tick:
     start: float  # of the time that it stands for
     frame: int  # its index in the source
     people: list[Skeleton | None]  # the main one first
-    rows: dict[str, np.ndarray] = field(default_factory=dict)  # the features of the video branches that were due
+    features: dict[Extractor, np.ndarray] = field(default_factory=dict)  # of the frame extractors that were due
+    frames: dict[Extractor, Frame] = field(default_factory=dict)  # for those that read a window at once
     votes: np.ndarray | float = 0.0  # the weighted sum of its windows' probabilities
     weight: float = 0.0
     attention: AttentionMaps = field(default_factory=dict)

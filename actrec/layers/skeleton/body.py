@@ -1,6 +1,7 @@
 """Measurements of a moving body, which the skeleton networks take as their inputs."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,23 @@ from actrec.pose.geometry import axes
 
 _STILL = 0.003  # limb lengths a frame: a sensor's own jitter
 _SLOW = 0.1  # limb lengths a step: slower motion has no clear direction
+
+
+class Poses(NamedTuple):
+    """The channels of `actrec.Joints`, by name. A person who is absent is all zeros."""
+
+    points: Tensor  # (clips, steps, people, joints, 2 or 3), in limb lengths
+    confidence: Tensor  # (clips, steps, people, joints, 1)
+    speed: Tensor  # (clips, steps, people, joints, 1)
+
+    @classmethod
+    def of(cls, features: Tensor) -> "Poses":
+        return cls(*features.split([features.shape[-1] - 2, 1, 1], -1))
+
+    def joints_first(self) -> list["Poses"]:
+        """Each person's, as (channels, joints, clips, steps)."""
+        fields = (rearrange(each, "n t p j c -> p c j n t").contiguous() for each in self)
+        return [Poses(*person) for person in zip(*fields, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -74,7 +92,7 @@ def standardiser(kind: type[nn.BatchNorm1d], size: int) -> nn.Module:
 
 
 class Body(nn.Module):
-    """Works on (clips, steps, people, joints, channels), as `Joints` describes them."""
+    """Turns the features of `actrec.Joints` upright, mirrors them and measures them. It has no parameters."""
 
     upright: Tensor  # turns the data's own axes so that Y points up
     people: Tensor  # 1 for each person that training saw, so that a passer-by changes nothing
@@ -90,6 +108,8 @@ class Body(nn.Module):
     pair_twins: Tensor
     minor: Tensor
     minor_bones: Tensor
+    all_bones: Tensor
+    from_bones: Tensor
 
     def __init__(self, layout: Layout, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -106,7 +126,7 @@ class Body(nn.Module):
         minor = np.setdiff1d(range(len(layout)), body.main)
         constants = {
             "twins": body.mirror,
-            "signs": [-1.0] + [1.0] * (channels - 1),
+            "signs": [-1.0] + [1.0] * (channels - 3),
             "landmarks": body.mean(body.centre, body.top, body.spine, body.left[:1], body.right[:1]),
             "main": body.main,
             "bones": body.bones[list(body.main)],
@@ -116,22 +136,29 @@ class Body(nn.Module):
             "pair_twins": pair_of[twins[first], twins[second]],
             "minor": minor,
             "minor_bones": body.bones[minor],
+            "all_bones": body.bones,
+            "from_bones": body.from_bones,
         }
         for name, value in constants.items():
             self.register_buffer(name, torch.as_tensor(value), persistent=False)
 
-    def calibrate(self, inputs: Tensor) -> None:
-        self.people.copy_((inputs[..., -2] > 0).any(3).any(1).float().mean(0) >= 0.02)
+    def calibrate(self, features: Tensor) -> None:
+        poses = Poses.of(features)
+        self.people.copy_((poses.confidence > 0).any((1, 3, 4)).float().mean(0) >= 0.02)
         if self.anatomy.top and len(self.upright) == 3:
-            centre, top, *_ = (self.landmarks @ inputs[:, :, 0, :, :3].mean(1)).unbind(1)
+            centre, top, *_ = (self.landmarks @ poses.points[:, :, 0].mean(1)).unbind(1)
             self.upright.copy_(axes(torch.zeros_like(top[0]), (top - centre).median(0).values))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        turned = torch.cat([inputs[..., :-2] @ self.upright.T, inputs[..., -2:]], -1)
-        return turned * self.people[:, None, None]
+    def forward(self, features: Tensor) -> Poses:
+        """(clips, steps, people, joints, channels) to poses with Y upwards."""
+        poses = Poses.of(features * self.people[:, None, None])
+        return poses._replace(points=poses.points @ self.upright.T)
 
-    def mirror(self, inputs: Tensor) -> Tensor:
-        return inputs.index_select(-2, self.twins) * self.signs
+    def mirror(self, poses: Poses, chosen: Tensor) -> Poses:
+        """Replace the `chosen` clips, (clips,) or (), by their mirror images."""
+        image = Poses(*(each.index_select(-2, self.twins) for each in poses))
+        pairs = zip(image._replace(points=image.points * self.signs), poses, strict=True)
+        return Poses(*(torch.where(chosen.reshape(-1, 1, 1, 1, 1), *pair) for pair in pairs))
 
     def sort_joints(self, values: Tensor) -> Tensor:
         """Swap the values of twin joints so that the larger comes first, at each step.
@@ -148,31 +175,31 @@ class Body(nn.Module):
         other = values.index_select(1, torch.where(self.symmetric, twins, own))
         return (values + other + (twins - own).sign()[:, None, None] * (values - other).abs()) / 2
 
-    def cues(self, inputs: Tensor) -> Kinematics:
-        first, *others = rearrange(inputs, "n t p j c -> p c j n t").contiguous()
-        centre, main = mix(self.landmarks[:1], first[:-2]), first.index_select(1, self.main)
-        bones = mix(self.bones, first[:-2])
+    def kinematics(self, poses: Poses) -> Kinematics:
+        first, *others = poses.joints_first()
+        centre, main = mix(self.landmarks[:1], first.points), first.points.index_select(1, self.main)
+        bones = mix(self.bones, first.points)
         partner = main[:0]
         if others:
-            second = others[0].index_select(1, self.main)
-            offsets = second[:-2] - centre
-            partner = torch.cat([offsets, norm(offsets), second[-1:].sqrt()]) * (second[-2:-1] > 0)
-        speeds = (main[-1:] + _STILL).log()
-        trunk = mix(self.landmarks[1:2], first[:-2]) - centre if self.anatomy.top else torch.zeros_like(centre)
-        places = main[:-2] - centre
-        return Kinematics(centre, trunk / norm(trunk), places, bones / norm(bones), change(main[:-2]), speeds, partner)
+            second = Poses(*(each.index_select(1, self.main) for each in others[0]))
+            offsets = second.points - centre
+            partner = torch.cat([offsets, norm(offsets), second.speed.sqrt()]) * (second.confidence > 0)
+        speeds = (first.speed.index_select(1, self.main) + _STILL).log()
+        trunk = mix(self.landmarks[1:2], first.points) - centre if self.anatomy.top else torch.zeros_like(centre)
+        places = main - centre
+        return Kinematics(centre, trunk / norm(trunk), places, bones / norm(bones), change(main), speeds, partner)
 
-    def relations(self, cues: Kinematics) -> list[Tensor]:
+    def relations(self, motion: Kinematics) -> list[Tensor]:
         """For each pair of joints: its distance, its level distance, its slope, and whether the two move as one."""
-        between = mix(self.pairs, cues.places)
+        between = mix(self.pairs, motion.places)
         distances = norm(between)
-        headings = heading(change(cues.places))
+        headings = heading(change(motion.places))
         together = dot(*(headings.index_select(1, end) for end in self.pair_ends))
         kinds = distances, norm(between[::2]), between[1:2].abs() / distances, together
         return [self.sort_pairs(kind) for kind in kinds]
 
-    def details(self, inputs: Tensor) -> Tensor:
-        """The bones and speeds of the first person's other joints, laid out as a cue is."""
-        first = rearrange(inputs[:, :, 0], "n t j c -> c j n t").contiguous()
-        bones = mix(self.minor_bones, first[:-2])
-        return torch.cat([bones / norm(bones), (first[-1:].index_select(1, self.minor) + _STILL).log()])
+    def details(self, poses: Poses) -> Tensor:
+        """The bones and speeds of the first person's other joints, as (channels, joints, clips, steps)."""
+        [first] = Poses(*(each[:, :, :1] for each in poses)).joints_first()
+        bones = mix(self.minor_bones, first.points)
+        return torch.cat([bones / norm(bones), (first.speed.index_select(1, self.minor) + _STILL).log()])

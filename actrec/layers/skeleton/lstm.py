@@ -6,19 +6,19 @@ import torch
 from einops import rearrange
 from torch import Tensor, autocast, nn
 
-from actrec.layers.skeleton.body import change, mix, norm, standardiser
+from actrec.layers.skeleton.body import Poses, change, mix, norm, standardiser
 from actrec.layers.skeleton.network import SkeletonNet
 
 
 @dataclass(kw_only=True, eq=False)
 class SkeletonLSTM(SkeletonNet):
-    """A stacked LSTM on its paper's `coordinates`, with or without further cues beside them."""
+    """A stacked LSTM on its paper's `coordinates`, with heights, distances and motion beside them if `cues` is set."""
 
-    cues: bool = True
+    cues: bool
+    hidden: int
+    layers: int
+    dropout: float
     expansion: int = 0
-    hidden: int = 96
-    layers: int = 2
-    dropout: float = 0.3
 
     def make_layers(self) -> None:
         size = self.features(self.blank()).shape[-1]
@@ -34,15 +34,14 @@ class SkeletonLSTM(SkeletonNet):
         """Normalise (clips, steps, people, joints, coordinates) by the main person's pose."""
         raise NotImplementedError
 
-    def features(self, upright: Tensor) -> Tensor:
+    def features(self, poses: Poses) -> Tensor:
         if not self.cues:
-            present = upright[..., -2:-1].amax((1, 3), keepdim=True) > 0
-            return (self.coordinates(upright[..., :-2]) * present).flatten(2)
-        own = self.coordinates(upright[:, :, :1, :, :-2]).index_select(3, self.body.main)
-        cues = self.body.cues(upright)
-        distances = self.body.sort_pairs(norm(mix(self.body.pairs, cues.places)))
-        path = torch.cat([cues.centre, norm(cues.centre[::2]), norm(change(cues.centre))])
-        parts = (path, distances, self.body.sort_joints(cues.from_any_side()), cues.partner)
+            return (self.coordinates(poses.points) * (poses.confidence.amax((1, 3), keepdim=True) > 0)).flatten(2)
+        own = self.coordinates(poses.points[:, :, :1]).index_select(3, self.body.main)
+        motion = self.body.kinematics(poses)
+        distances = self.body.sort_pairs(norm(mix(self.body.pairs, motion.places)))
+        path = torch.cat([motion.centre, norm(motion.centre[::2]), norm(change(motion.centre))])
+        parts = (path, distances, self.body.sort_joints(motion.from_any_side()), motion.partner)
         more = torch.cat([part.flatten(0, 1) for part in parts])
         return torch.cat([own.flatten(2), rearrange(more, "f n t -> n t f")], -1)
 

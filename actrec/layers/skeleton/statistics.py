@@ -1,39 +1,35 @@
-"""A linear model on statistics of a whole clip. It needs far fewer clips than a network does."""
+"""Statistics of a whole clip's joints, for a linear model."""
 
 import torch
 from einops import rearrange
-from torch import Tensor, nn
+from torch import Tensor
 
-from actrec.layers.skeleton.body import Body, change, mix, norm
-from actrec.layers.matrix import FeatureMatrix, as_matrix
+from actrec.layers.skeleton.body import Body, Poses, change, mix, norm
 
-_PENALTY = 0.2  # of the ridge, where a clip's features have unit length on average
-_CLAMP = 2.5  # standard deviations
 _COARSE = 10  # parts of a clip whose means give the extremes, so that one bad frame does not
-_BAND = 512  # columns of a symmetric matrix that are worked out at a time
 
 
-def measure(body: Body, inputs: Tensor) -> list[Tensor]:
-    """Give each kind of cue, as (channels, joints or pairs, clips, steps)."""
-    cues = body.cues(inputs)
-    between = mix(body.pairs, cues.places)
+def measure(body: Body, poses: Poses) -> list[Tensor]:
+    """Give each kind of measurement, as (channels, joints or pairs, clips, steps)."""
+    motion = body.kinematics(poses)
+    between = mix(body.pairs, motion.places)
     return [
-        torch.cat([cues.centre, norm(change(cues.centre))]),
-        *body.sort_joints(cues.posture()).split(1),
-        cues.speeds,
-        torch.cat([cues.velocities[1:2], norm(cues.velocities).sqrt()]),
+        torch.cat([motion.centre, norm(change(motion.centre))]),
+        *body.sort_joints(motion.posture()).split(1),
+        motion.speeds,
+        torch.cat([motion.velocities[1:2], norm(motion.velocities).sqrt()]),
         between / norm(between),
-        *body.relations(cues),
-        body.sort_joints(cues.places[1:2] + cues.centre[1:2]),
-        body.details(inputs),
-        cues.partner,
+        *body.relations(motion),
+        body.sort_joints(motion.places[1:2] + motion.centre[1:2]),
+        body.details(poses),
+        motion.partner,
     ]
 
 
 def summarise(kinds: list[Tensor]) -> Tensor:
-    """Give (clips, features): each cue's mean in each third, its extremes and its slope's, and how it varies."""
+    """Give (clips, features): each series' mean in each third, its extremes and its slope's, and how it varies."""
     series = torch.cat([kind.flatten(0, 1) for kind in kinds])
-    series = rearrange(series, "cue clip step -> step clip cue").contiguous()
+    series = rearrange(series, "measurement clip step -> step clip measurement").contiguous()
     thirds, coarse = _part_means(series, 3), _part_means(series, _COARSE)
     slope = coarse[1:] - coarse[:-1]
     spread = (series - series.mean(0)).square().mean(0).sqrt()
@@ -45,7 +41,7 @@ def summarise(kinds: list[Tensor]) -> Tensor:
 def importance(kinds: list[Tensor]) -> Tensor:
     """Weigh the features of `summarise` so that a kind's variance goes as the root of its size.
 
-    Otherwise the many pairs of joints would drown the few cues of the hips' path.
+    Otherwise the many pairs of joints would drown the few measurements of the hips' path.
     """
     sizes = torch.tensor([len(kind.flatten(0, 1)) for kind in kinds])
     weights = (sizes**-0.25).repeat_interleave(sizes)
@@ -58,80 +54,3 @@ def _part_means(series: Tensor, count: int) -> Tensor:
     pieces = torch.eye(steps, device=series.device)[..., None].expand(-1, -1, count)
     means = pieces.reshape(steps, count, steps).mean(-1).T
     return (means @ series.flatten(1)).unflatten(1, series.shape[1:])
-
-
-class Ridge(nn.Module):
-    """Least squares on targets of 0 and 1, over features that are standardised and then scaled."""
-
-    mean: Tensor
-    spread: Tensor
-    scales: Tensor
-    weight: Tensor
-    bias: Tensor
-
-    def __init__(self, scales: Tensor, classes: int) -> None:
-        super().__init__()
-        self.register_buffer("scales", scales, persistent=False)
-        self.register_buffer("mean", torch.zeros(len(scales)))
-        self.register_buffer("spread", torch.ones(len(scales)))
-        self.register_buffer("weight", torch.zeros(len(scales), classes))
-        self.register_buffer("bias", torch.zeros(classes))
-
-    def _standardise(self, features: Tensor) -> Tensor:
-        return ((features - self.mean) / self.spread).clamp_(-_CLAMP, _CLAMP).mul_(self.scales)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self._standardise(features) @ self.weight + self.bias
-
-    def amplify(self, gains: Tensor) -> None:
-        """Multiply each class's scores by (classes,) factors."""
-        self.weight, self.bias = self.weight * gains, self.bias * gains
-
-    def fit(self, features: Tensor | FeatureMatrix, targets: Tensor) -> "Ridge":
-        """Fit (clips, features) to (clips, classes) targets."""
-        rows, y = as_matrix(features), targets.float()
-        (x, offset), base = self._centred(rows), y.mean(0)
-        y = y - base
-
-        def solve(gram: Tensor, right: Tensor) -> Tensor:
-            gram.diagonal().add_(_PENALTY * gram.trace() / len(x) + 1e-6)
-            return torch.cholesky_solve(right, torch.linalg.cholesky_ex(gram).L)  # a diverged fit is reported later
-
-        def project(values: Tensor) -> Tensor:
-            return sum((block.T @ part for block, part in x.beside(values)), torch.tensor(0.0))
-
-        if len(x) < len(offset):  # the same solution either way: solve the smaller system
-            self.weight = project(solve(torch.cat([torch.cat([a @ b.T for b in x], 1) for a in x]), y))
-        else:
-            self.weight = solve(_lower_gram(x, offset.new_zeros(len(offset), len(offset))), project(y))
-        self.bias = base - offset @ self.weight
-        return self
-
-    def held_out(self, features: Tensor, targets: Tensor, parts: Tensor) -> Tensor:
-        """Each clip's (clips, classes) scores from a fit without its part, all from one inverse of the Gram matrix."""
-        x = torch.cat(list(self._centred(as_matrix(features))[0]))
-        gram = (x @ x.T).double()
-        size = gram.diagonal().mean() + 1e-6
-        gram.diagonal().add_(_PENALTY * size)
-        inverse, scores = torch.linalg.inv(gram + size), targets.double().clone()  # the constant stands for the bias
-        dual = inverse @ scores
-        for held in (parts == part for part in parts.unique()):
-            scores[held] -= torch.linalg.solve(inverse[held][:, held], dual[held])
-        return scores.float()
-
-    def _centred(self, rows: FeatureMatrix) -> tuple[FeatureMatrix, Tensor]:
-        """Fit the standardisation. Give the standardised rows less their mean, and that mean."""
-        self.mean = rows.mean()
-        self.spread = rows.map(lambda block: (block - self.mean).square_()).mean().sqrt() + 1e-3
-        x = rows.map(self._standardise)
-        offset = x.mean()
-        return x.map(lambda block: block.sub_(offset)), offset
-
-
-def _lower_gram(x: FeatureMatrix, gram: Tensor) -> Tensor:
-    """Add XᵀX to the lower triangle, which is all that Cholesky reads and half of the work."""
-    for block in x:
-        for first in range(0, len(gram), _BAND):
-            band = slice(first, first + _BAND)
-            gram[first:, band].addmm_(block[:, first:].T, block[:, band])
-    return gram

@@ -12,9 +12,9 @@ from einops import rearrange, reduce
 from scipy.special import expit
 
 from actrec.layouts import BLAZEPOSE33
-from actrec.pose.estimator import MAIN_JOINTS, PEAKS, Detection
-from actrec.pose.squares import Square
 from actrec.pose.blazepose.weights import DETECTOR, LANDMARKS, read_weights
+from actrec.pose.detection import MAIN_JOINTS, PEAKS, Detection
+from actrec.pose.squares import Square
 from actrec.records import Skeleton
 
 JOINTS = len(BLAZEPOSE33)

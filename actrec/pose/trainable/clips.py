@@ -8,14 +8,16 @@ import torch
 from PIL import Image
 
 from actrec.errors import ActrecError, BadFile
+from actrec.experiment.launch import Ranks
+from actrec.features.backbones.encoder import TorchEncode
 from actrec.features.cache import entry
 from actrec.features.cache_space import SAMPLE, require_space, sizes
-from actrec.features.backbones.encoder import TorchEncode
 from actrec.features.clip import MAX_SIDE, ClipReader, JointSource, spread_times
 from actrec.features.joints import Joints
-from actrec.pose.trainable.targets import CHANNELS, make_targets
 from actrec.features.threads import library_threads
 from actrec.pose.blazepose import BlazePose
+from actrec.pose.trainable.pictures import Examples, Pictures
+from actrec.pose.trainable.targets import CHANNELS, make_targets
 from actrec.readers.video.frame_folder import read_image
 from actrec.readers.video.pixels import shrink
 from actrec.records import Recording
@@ -25,8 +27,6 @@ from actrec.training.data import ActionData
 from actrec.training.extraction import clip_opener, extract_all
 from actrec.training.history import content_of
 from actrec.training.joint_source import choose_joints
-from actrec.pose.trainable.pictures import Examples, Pictures
-from actrec.experiment.launch import Ranks
 from actrec.training.splits import split_clips
 
 _QUALITY = 95  # of the cached JPEG files

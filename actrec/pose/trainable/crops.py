@@ -7,9 +7,9 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from actrec.pose.trainable.targets import LOCATION, POINT
 from actrec.layouts import Layout
 from actrec.pose.anatomy import anatomy
+from actrec.pose.trainable.targets import LOCATION, POINT
 
 
 def _turn(vectors: Tensor, angle: Tensor) -> Tensor:

@@ -10,25 +10,25 @@ import torch
 from safetensors.torch import save
 from torch.utils.data import DataLoader
 
-from actrec.pose.trainable.module import PoseEstimator, named_joints
 from actrec.console import say
 from actrec.errors import ActrecError
-from actrec.pose.trainable.targets import KNOWN, LOCATION, POINT, KNOWN_3D
+from actrec.experiment.callbacks import drop_if_damaged
+from actrec.experiment.launch import Ranks
+from actrec.experiment.pose_config import Recipe
 from actrec.features.frames import plain_names
 from actrec.layouts import Layout
-from actrec.pose.trainable.crops import to_crop
-from actrec.pose.trainable.network import PoseNet
 from actrec.pose.squares import ROOM
+from actrec.pose.trainable.clips import clip_examples
+from actrec.pose.trainable.crops import to_crop
+from actrec.pose.trainable.module import PoseEstimator, named_joints
+from actrec.pose.trainable.network import PoseNet
+from actrec.pose.trainable.pictures import Centred, Examples, FreshDraws, Mixture, Pictures, PoseData
+from actrec.pose.trainable.targets import KNOWN, KNOWN_3D, LOCATION, POINT
 from actrec.runs import WEIGHTS
+from actrec.storage.code import training_code
 from actrec.storage.files import digest, write_bytes
 from actrec.training.data import LateLoader
 from actrec.training.engine import Engine
-from actrec.pose.trainable.clips import clip_examples
-from actrec.experiment.pose_config import Recipe
-from actrec.pose.trainable.pictures import Centred, Examples, FreshDraws, Mixture, Pictures, PoseData
-from actrec.experiment.launch import Ranks
-from actrec.experiment.callbacks import drop_if_damaged
-from actrec.storage.code import training_code
 
 TOLERANCES = (0.05, 0.2)  # of PCK, in longer sides of the true joints' bounds
 _EPOCHS = 20

@@ -11,11 +11,11 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from actrec.errors import ActrecError
-from actrec.pose.trainable.targets import KNOWN, LOCATION, POINT, KNOWN_3D
 from actrec.features.frames import plain_names
 from actrec.layouts import LAYOUTS, Layout
 from actrec.pose.trainable.crops import mirror_some, recolour, to_crop
 from actrec.pose.trainable.network import Estimate, PoseDesign, PoseNet, cell_centres
+from actrec.pose.trainable.targets import KNOWN, KNOWN_3D, LOCATION, POINT
 
 SMALL_MOBILENET = "mobilenetv3_small_100.lamb_in1k"
 

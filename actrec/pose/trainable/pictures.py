@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, Sampler
 
-from actrec.pose.trainable.module import PoseBatch
-from actrec.pose.trainable.targets import KNOWN, KNOWN_3D, as_fractions, matching, person_square, random_square
 from actrec.layouts import Layout
 from actrec.pose.squares import Square
+from actrec.pose.trainable.module import PoseBatch
+from actrec.pose.trainable.targets import KNOWN, KNOWN_3D, as_fractions, matching, person_square, random_square
 from actrec.readers.video.frame_folder import read_image
 from actrec.training.history import Content
 

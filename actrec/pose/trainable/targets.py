@@ -1,17 +1,12 @@
-"""Joints of any source in one form, as targets for a pose network; and small frames to run one on.
+"""Joints of any source in one form, as targets for a pose network.
 
 A joint's target has 7 channels: x and y in the picture; whether those are known; X, Y and Z in metres from the
 hips, along the picture's right, its down and away from the camera; and whether those are known.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import numpy as np
 
-from actrec.features.backbones import Encode
-from actrec.features.regions import Person
-from actrec.features.frames import Look, Shot, FrameExtractor, plain_names
+from actrec.features.frames import plain_names
 from actrec.layouts import KINECT20, KINECT25, Layout
 from actrec.pose.anatomy import anatomy
 from actrec.pose.squares import Square
@@ -37,8 +32,10 @@ def make_targets(layout: Layout, seen: np.ndarray, image: np.ndarray, world: np.
     targets[..., POINT], targets[..., KNOWN] = np.where(seen[..., None], image, 0), seen
     if world is not None:
         world = np.where(seen[..., None], world - body.mean(body.centre) @ world, 0)
-        flat, solid = _centred(targets[..., POINT], seen), _centred(world, seen)[..., :2]
-        correlation = (flat * solid).sum(1) / (np.linalg.norm(flat, axis=1) * np.linalg.norm(solid, axis=1) + 1e-9)
+        poses_2d, poses_3d = _centred(targets[..., POINT], seen), _centred(world, seen)[..., :2]
+        correlation = (poses_2d * poses_3d).sum(1) / (
+            np.linalg.norm(poses_2d, axis=1) * np.linalg.norm(poses_3d, axis=1) + 1e-9
+        )
         right, down = np.sign(correlation).T
         away = right * down * (-1 if layout in _MIRRORED else 1)
         extent = np.ptp(world, axis=1).max(-1)
@@ -87,47 +84,3 @@ def random_square(targets: np.ndarray, random: np.random.Generator) -> Square:
         return Square(person.x + right, person.y + down, side)
     x, y = random.uniform(0.1, 0.9, 2)
     return Square(x, y, person.side * random.uniform(0.5, 1.5))
-
-
-@dataclass(frozen=True, kw_only=True)
-class SmallFrames(FrameExtractor):
-    """(frames, size, size, 3) from 0 to 255: whole frames, with black bars to make them square."""
-
-    size: int
-
-    @property
-    def needs(self) -> frozenset[str]:
-        return frozenset({"video"})
-
-    @property
-    def looks(self) -> tuple[Look, ...]:
-        return ()
-
-    def describe_shot(self, shot: Shot) -> np.ndarray:
-        return Square.whole(*shot.rgb.shape[1::-1]).cut(shot.rgb, self.size).astype(np.float16)
-
-
-@dataclass(frozen=True, kw_only=True)
-class JointTargets(FrameExtractor):
-    """(frames, joints, 7) in the frames that `SmallFrames` gives. A frame with no person is all unknown."""
-
-    @property
-    def needs(self) -> frozenset[str]:
-        return frozenset({"video", "2D joints"})
-
-    def describe(self, shots: Sequence[Shot], encode: Encode) -> np.ndarray:
-        rows = [shot.person and _targets_of(shot.person, shot.rgb) for shot in shots]
-        found = [row for row in rows if row is not None]
-        if not found:
-            return np.empty(0, np.float16)
-        return np.array([np.zeros_like(found[0]) if row is None else row for row in rows], np.float16)
-
-    @property
-    def looks(self) -> tuple[Look, ...]:
-        return ()
-
-
-def _targets_of(person: Person, rgb: np.ndarray) -> np.ndarray:
-    world = None if person.world is None else person.world[None]
-    targets = make_targets(person.layout, person.seen[None], person.points[None], world)
-    return as_fractions(targets[0], *rgb.shape[1::-1])

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from actrec.errors import ActrecError, BadFile
+from actrec.readers.video.frame_array import FrameArray
 from actrec.readers.video.frame_folder import IMAGE_SUFFIXES, FrameFolder
 from actrec.readers.video.pixels import shrink, to_rgb, upright_size
 from actrec.readers.video.video_file import VideoFile
 
-__all__ = ["IMAGE_SUFFIXES", "VIDEO_SUFFIXES", "Video", "read_frames", "to_rgb", "upright_size"]
+__all__ = ["IMAGE_SUFFIXES", "VIDEO_SUFFIXES", "FrameArray", "Video", "read_frames", "to_rgb", "upright_size"]
 
 VIDEO_SUFFIXES = frozenset(
     {".3g2", ".3gp", ".asf", ".avi", ".divx", ".dv", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov"}
@@ -33,9 +34,9 @@ class Video:
     whole file, if its sound starts first. No file stays open between calls.
     """
 
-    def __init__(self, path: Path | str, start: float | None = None, end: float | None = None) -> None:
-        self.path = Path(path)
-        self._source = _open(self.path)
+    def __init__(self, path: Path | str | FrameArray, start: float | None = None, end: float | None = None) -> None:
+        self.path = Path("the frames" if isinstance(path, FrameArray) else path)
+        self._source = path if isinstance(path, FrameArray) else _open(self.path)
         self.size: tuple[int, int] = self._source.size  # upright width and height
         self.edges: np.ndarray = self._source.edges  # when each frame of the whole file starts, and the last ends
         self.total: int = len(self.edges) - 1  # frames in the whole file

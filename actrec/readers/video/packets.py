@@ -12,11 +12,11 @@ import numpy as np
 from av.container import InputContainer
 
 from actrec.errors import BadFile
+from actrec.readers.shared import read_once
 from actrec.readers.video.bookmarks import Bookmarks
 from actrec.readers.video.hdr import HLG, PQ
 from actrec.readers.video.mp4 import claimed_frames
 from actrec.readers.video.pixels import DECODER_LIMIT, Canvas, Size, check_resolution, orientation
-from actrec.readers.shared import read_once
 from actrec.storage.files import Stamp, stamp
 
 COPY_AGAIN = "Copy or download it again, or re-encode it with ffmpeg"

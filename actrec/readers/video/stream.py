@@ -16,6 +16,7 @@ import numpy as np
 from av.container import InputContainer
 
 from actrec.errors import ActrecError, BadFile
+from actrec.readers.video import IMAGE_SUFFIXES
 from actrec.readers.video.frame_folder import FOLDER_FPS, FrameFolder
 from actrec.readers.video.packets import (
     COPY_AGAIN,
@@ -28,7 +29,6 @@ from actrec.readers.video.packets import (
 )
 from actrec.readers.video.pixels import DECODER_LIMIT, Canvas, check_resolution, resize, shrink
 from actrec.readers.video.tls import HlsFetcher, trusted_file
-from actrec.readers.video import IMAGE_SUFFIXES
 
 TIMEOUT = 10.0  # seconds of silence after which a stream counts as stalled
 
@@ -219,7 +219,9 @@ class _Decoder:
         self._canvas.note(picture, self.stream)
         self.seconds = self._time(picture)
         damaged, self._skipped, self.count = self._skipped or picture.is_corrupt, False, self.count + 1
-        return TimedFrame(self.seconds, self.fps, partial(self._canvas.draw, picture, self.max_side), self.live, damaged)
+        return TimedFrame(
+            self.seconds, self.fps, partial(self._canvas.draw, picture, self.max_side), self.live, damaged
+        )
 
     def _time(self, picture: av.VideoFrame) -> float:
         """Times always rise, though joined recordings start their clock again and bare streams have none."""

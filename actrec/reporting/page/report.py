@@ -11,17 +11,17 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from actrec.errors import BadFile
-from actrec.reporting import figures
 from actrec.reporting.analysis import Analysis
-from actrec.reporting.page.comparison import comparison_sheets, run_titles, same_test
 from actrec.reporting.curves import Curve, read_curves
+from actrec.reporting.page import figures
+from actrec.reporting.page.comparison import comparison_sheets, run_titles, same_test
 from actrec.reporting.page.examples import Example, make_examples
 from actrec.reporting.page.findings import clip_sheet, run_sheets
 from actrec.reporting.results import caveats
 from actrec.reporting.sheets import Sheet, points
-from actrec.storage.run_files import report_files, report_output, tables_folder
 from actrec.runs import Run
 from actrec.storage.files import require_writable, scratch_for
+from actrec.storage.run_files import report_files, report_output, tables_folder
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _writers(sheets: dict[str, Sheet], folder: Path) -> dict[Path, Callable[[Pat
 
 
 def _environment() -> Environment:
-    loader = PackageLoader("actrec.reporting")
+    loader = PackageLoader("actrec.reporting.page")
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -1,0 +1,144 @@
+"""Fitting one module in a folder of its own, with its curves, its checkpoints and the user's callbacks and loggers."""
+
+import logging
+import multiprocessing
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningDataModule, Trainer, seed_everything
+from pytorch_lightning.callbacks import ModelCheckpoint, ProgressBar, RichProgressBar, TQDMProgressBar
+from pytorch_lightning.loggers import Logger, WandbLogger
+from pytorch_lightning.plugins import CheckpointIO
+from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+from pytorch_lightning.utilities.rank_zero import rank_zero_only
+from pytorch_lightning.utilities.warnings import PossibleUserWarning
+
+from actrec.errors import ActrecError
+from actrec.experiment.callbacks import AtomicCheckpointIO, Curves, ResumeCheckpoint
+from actrec.experiment.stage import StageConfig, on_validation
+from actrec.training.module import BaseModule
+
+
+def quieten_lightning() -> None:
+    """Its advice is about choices made here on purpose, and would repeat for every fold."""
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", message=".*(`? ?returned `None|directory.*exists|LeafSpec|Experiment logs)")
+    warnings.filterwarnings("ignore", message=".*(Total length of|no positive samples|was `nan`)")
+
+
+def train(
+    stage: StageConfig,
+    module: BaseModule,
+    data: LightningDataModule,
+    checkpoint: Path,
+    seed: int,
+    epochs: int,
+    name: str = "",
+    validates: bool = False,
+    progress_bar: bool = False,
+    callbacks: Sequence[Callback] = (),
+    loggers: Sequence[Logger] = (),
+) -> Trainer:
+    """Fit the module in the checkpoint's folder, going on from that file if it is there.
+
+    Args:
+        stage: The trainer's settings.
+        module: A fresh module.
+        data: Its data.
+        checkpoint: The file to resume from, which is named by all that decides the fit.
+        seed: Of the weights, the order of the data and the augmentation.
+        epochs: The length, unless the trainer's settings give one.
+        name: The fit's own folder within any that the user gave a callback or a logger.
+        validates: Whether the data has validation clips. Without them, what monitors those is left out.
+        progress_bar: Whether to show one, unless the trainer's settings say.
+        callbacks: Beside the user's.
+        loggers: Beside metrics.csv and the user's.
+    """
+    # Python 3.14 starts a loader's processes from a fork server. Otherwise each would import torch anew.
+    multiprocessing.set_forkserver_preload(["__main__", __name__])
+    quieten_lightning()
+    seed_everything(seed, verbose=False)
+    given, resumed = stage.settings["trainer"], checkpoint.exists()
+    arguments = stage.trainer_arguments(
+        callbacks=[_within(each, name) for each in _usable(stage.specs("callbacks"), validates)],
+        logger=[_within(each, name) for each in stage.specs("logger")],
+    )
+    theirs, own = [*arguments["callbacks"], *callbacks], list[Callback]()
+    if given["logger"] is not False and not given["fast_dev_run"] and getattr(rank_zero_only, "rank", 0) == 0:
+        own.append(curves := Curves(checkpoint.parent, resumed))
+        loggers = [curves.logger, *loggers]
+    if given["enable_checkpointing"] and not any(isinstance(each, ModelCheckpoint) for each in theirs):
+        own.append(ModelCheckpoint(checkpoint.parent / "checkpoints"))
+    shown = (
+        progress_bar and not module.closed_form
+        if given["enable_progress_bar"] is None
+        else given["enable_progress_bar"]
+    )
+    if not (has_bar := any(isinstance(each, ProgressBar) for each in theirs)) and shown:
+        own.append(RichProgressBar() if sys.stdout.isatty() else TQDMProgressBar(refresh_rate=50))
+    arguments |= {
+        "callbacks": [*theirs, *own, ResumeCheckpoint(checkpoint, seed)],
+        "logger": [*loggers, *arguments["logger"]] or False,
+        "enable_checkpointing": True,
+        "enable_progress_bar": bool(has_bar or shown),
+        "default_root_dir": checkpoint.parent,
+    }
+    if not isinstance(plugins := arguments["plugins"] or [], list):
+        plugins = [plugins]
+    arguments["plugins"] = plugins + [AtomicCheckpointIO()] * (not any(isinstance(x, CheckpointIO) for x in plugins))
+    trainer = stage.trainer(**arguments | _defaults(stage, module, epochs, validates))
+    try:
+        trainer.fit(module, data, ckpt_path=checkpoint if resumed else None, weights_only=True)
+    except SIGTERMException:  # Lightning would exit with status 0
+        sys.exit(128 + signal.SIGTERM)
+    except (MisconfigurationException, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "Early stopping conditioned" not in str(error):
+            raise
+        raise ActrecError(f"{stage.key}: {error}") from error
+    for logger in (each for each in trainer.loggers if isinstance(each, WandbLogger) and each not in loggers):
+        logger.experiment.finish()  # or the next fit would log to the same run
+    if not all(value.isfinite().all() for value in module.state_dict().values()):
+        raise ActrecError(f"{stage.key} diverged. Lower --{f'{stage.key}.' * ('.' in stage.key)}model.lr.")
+    return trainer
+
+
+def _defaults(stage: StageConfig, module: BaseModule, epochs: int, validates: bool) -> dict[str, Any]:
+    """The trainer's settings that depend on the module and the machine."""
+    given, chosen = stage.settings["trainer"], dict[str, Any]()
+    if given["max_epochs"] is None and given["max_steps"] < 0:
+        chosen["max_epochs"] = epochs
+    if given["accelerator"] != "cpu" and torch.cuda.is_available() and given["precision"] is None:
+        chosen["precision"] = "bf16-mixed" if torch.cuda.is_bf16_supported(False) else "16-mixed"
+    if module.closed_form or not validates:
+        chosen["check_val_every_n_epoch"] = 1
+    if module.closed_form:  # it runs once, on the first of its devices alone
+        trainer = stage.bare_trainer()
+        devices = 1 if trainer.strategy.root_device.type == "cpu" else trainer.device_ids[:1]
+        chosen |= {"devices": devices, "num_nodes": 1, "strategy": "auto", "min_epochs": None, "min_steps": None}
+    return chosen
+
+
+def _usable(callbacks: list[dict[str, Any]], validates: bool) -> list[dict[str, Any]]:
+    """Without validation, a checkpoint callback that monitors it keeps the last epoch, and any other is left out."""
+    kept = []
+    for spec in callbacks:
+        if validates or not on_validation(spec):
+            kept.append(spec)
+        elif "save_top_k" in (settings := spec["init_args"]):
+            kept.append(
+                spec | {"init_args": settings | {"monitor": None, "save_top_k": min(settings["save_top_k"], 1)}}
+            )
+    return kept
+
+
+def _within(spec: dict[str, Any], name: str) -> dict[str, Any]:
+    settings = spec.get("init_args", {})
+    moved = {key: f"{settings[key]}/{name}" for key in ("dirpath", "save_dir") if name and settings.get(key)}
+    return spec | {"init_args": settings | moved}
