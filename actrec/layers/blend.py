@@ -20,6 +20,11 @@ class Blend(Net):
         self.log_weight = nn.Parameter(torch.zeros(len(self.branches)))
         self.log_sharpness = nn.Parameter(torch.zeros(()))
 
+    @property
+    def shares(self) -> Tensor:
+        """Each branch's share of the factors on the logits."""
+        return (self.log_weight - self.log_temperature).detach().softmax(0)
+
     def calibrated(self, logits: Tensor) -> Tensor:
         """Each branch's own (clips, branches, classes) logits over its temperature."""
         return logits.nan_to_num(0) / self.log_temperature.exp()[:, None]

@@ -5,18 +5,18 @@ from pytorch_lightning.callbacks import ModelCheckpoint
 
 from actrec import EndToEnd, Recognizer
 from actrec.branches.base import Task
+from actrec.branches.end_to_end.network import person_squares
 from actrec.errors import ActrecError
+from actrec.experiment.launch import Ranks
 from actrec.features.clip import JointSource
 from actrec.layouts import PENN13
-from actrec.branches.end_to_end.network import person_squares
 from actrec.pose.squares import ROOM
-from actrec.training.dataset import Clips
 from actrec.training.catalog import read_catalog
+from actrec.training.dataset import Clips
 from actrec.training.extraction import extract_all
-from actrec.experiment.launch import Ranks
 from data_modules import Folder
-from tests.running import TINY, TWO_GROUPS, actrec, actrec_process
 from tests.export.test_export import assert_matches
+from tests.running import TINY, TWO_GROUPS, actrec, actrec_process
 
 SMALL = {"backbone": "test_resnet", "pretrained": False, "size": 32, "frame_size": 48, "pose_width": 8, "width": 8}
 SMALL |= {"frames": 4, "window": 2, "pose_frames": 2}

@@ -13,23 +13,23 @@ from actrec import Recognizer, read_frames
 from actrec.branches.base import Task
 from actrec.branches.pose.module import Pose
 from actrec.errors import ActrecError, BadFile
+from actrec.experiment.config import load_experiment
+from actrec.experiment.recipe import built_in
 from actrec.features import backbone as backbones
 from actrec.features.backbones import GOOGLENET, Backbone, timm_config
 from actrec.features.backbones.encoder import load_encoder
 from actrec.features.clip import ClipReader, JointSource
 from actrec.features.joints import Joints
-from actrec.layouts import BLAZEPOSE33, KINECT20, PENN13
 from actrec.layers.saving import load_net
+from actrec.layouts import BLAZEPOSE33, KINECT20, PENN13
 from actrec.pose.blazepose import BlazePose
 from actrec.records import Labels, Recording
 from actrec.runs import Run
-from actrec.experiment.config import load_experiment
-from actrec.experiment.recipe import built_in
 from tests import fake_datasets as fake
-from tests.running import TINY, actrec
-from tests.pose.test_blazepose import scene
-from tests.export.test_export import assert_matches
 from tests.branches.test_skeleton_nets import PLAIN, built
+from tests.export.test_export import assert_matches
+from tests.pose.test_blazepose import scene
+from tests.running import TINY, actrec
 
 CPU = torch.device("cpu")
 SMALL = "--model.backbone=test_resnet --model.pretrained=false --model.size=32 --model.frames=4 --model.hidden=8"

@@ -3,16 +3,15 @@ import pytest
 import torch
 
 from actrec import PCNN, Recognizer, read_frames
-from actrec.branches.base import Task
-from actrec.errors import ActrecError
 from actrec.branches.pcnn.features import PARTS
-from actrec.inference.explain import ClipView
 from actrec.branches.pcnn.gate import Gate
-from actrec.records import Labels
+from actrec.errors import ActrecError
+from actrec.inference.explain import ClipView
 from actrec.storage.files import read_json
-from tests.running import TINY, TWO_GROUPS, actrec
+from tests.branches.building import build
 from tests.export.test_export import assert_matches
 from tests.inference.test_render import REGION, where
+from tests.running import TINY, TWO_GROUPS, actrec
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +30,7 @@ def one_hand_each(clips):
 
 def fitted(batch, multilabel=False, **settings):
     branch = PCNN(frames=4, **settings)
-    branch.build(Task(Labels(("a", "b", "c"), multilabel), (5, 1, 12), None))
+    build(branch, (5, 1, 12), multilabel=multilabel)
     branch.eval().fit_head([batch])
     return branch
 

@@ -1,4 +1,4 @@
-"""The pose, deep-temporal and graph branches."""
+"""The pose, deep-temporal, graph and ridge branches."""
 
 import json
 
@@ -9,26 +9,33 @@ from scipy.spatial.transform import Rotation
 from scipy.special import expit, log_softmax
 from sklearn.linear_model import Ridge as ReferenceRidge
 
-from actrec.branches.base import Task
+from actrec import SkeletonRidge
 from actrec.branches.deep_temporal.module import DeepTemporal
+from actrec.branches.graph.convolution import invariant_features
 from actrec.branches.graph.module import Graph
+from actrec.branches.graph.network import Block
 from actrec.branches.pose.module import Pose
 from actrec.errors import ActrecError
 from actrec.features.joints import Joints
-from actrec.layouts import KINECT20, PENN13
-from actrec.layers.skeleton.body import Body
-from actrec.branches.graph.convolution import invariant_features
-from actrec.branches.graph.network import Block
-from actrec.layers.skeleton.statistics import Ridge, summarise
-from actrec.pose.anatomy import anatomy
+from actrec.layers.ridge import Ridge
 from actrec.layers.skeleton.augment import shift_levels
-from actrec.records import Labels, Skeleton
+from actrec.layers.skeleton.body import Body, Poses
+from actrec.layers.skeleton.statistics import summarise
+from actrec.layouts import KINECT20, PENN13
+from actrec.pose.anatomy import anatomy
+from actrec.records import Skeleton
 from actrec.storage.specs import from_spec, to_spec
+from tests.branches.building import accuracy, build
 from tests.pose.test_geometry import STANDING
 
 BRANCHES = [Pose, DeepTemporal, Graph]
-SMALL = {Pose: {"hidden": 16, "expansion": 16}, DeepTemporal: {"hidden": 16}, Graph: {"widths": (8, 16)}}
-PLAIN = {"cues": False, "mirror": False, "augment": None, "statistics": 0, "dropout": 0, "label_smoothing": 0}
+SMALL = {
+    Pose: {"hidden": 16, "expansion": 16},
+    DeepTemporal: {"hidden": 16},
+    Graph: {"widths": (8, 16)},
+    SkeletonRidge: {},
+}
+PLAIN = {"cues": False, "mirror": False, "augment": None, "dropout": 0, "label_smoothing": 0}
 MOVES = ("left_wrist", "left_ankle", "head")
 
 
@@ -56,9 +63,7 @@ def clips(moves=MOVES, each=6, seed=0, change=lambda world: world, layout=PENN13
 
 
 def built(kind, shape, classes=3, layout=PENN13, multilabel=False, **settings):
-    branch = kind(**{"steps": 8} | SMALL[kind] | settings)
-    branch.build(Task(Labels(tuple("abcd"[:classes]), multilabel), tuple(shape), layout))
-    return branch
+    return build(kind(**{"steps": 8} | SMALL[kind] | settings), shape, classes, layout, multilabel)
 
 
 def loss(branch, batch):
@@ -70,18 +75,14 @@ def fitted(kind, batch, updates=0, **settings):
     branch = built(kind, batch["features"].shape[2:], batch["targets"].shape[1], **settings)
     with torch.no_grad():
         branch.eval().calibrate([batch])
-    optimizer = torch.optim.Adam(branch.train().parameters(), 0.02)
-    for _ in range(updates):
+    optimizer = None if kind.closed_form else torch.optim.Adam(branch.train().parameters(), 0.02)
+    for _ in range(updates if optimizer else 0):
         optimizer.zero_grad()
         loss(branch, batch).backward()
         optimizer.step()
     with torch.no_grad():
         branch.eval().fit_head([batch])
     return branch.requires_grad_(False)
-
-
-def accuracy(branch, batch):
-    return (branch.predict_step(batch).argmax(1) == batch["targets"].argmax(1)).float().mean()
 
 
 def arrays(module):
@@ -140,7 +141,7 @@ def test_deep_temporal_loss_is_equation_2_without_the_padding(every_step):
     branch = built(DeepTemporal, (1, 13, 5), every_step=every_step, **PLAIN).requires_grad_(False)
     inputs, lengths, labels = torch.randn(2, 8, 1, 13, 5), [8, 3], [2, 0]
     head, total = arrays(branch.net.head), 0
-    for steps, length, label in zip(branch.net.features(inputs).numpy(), lengths, labels, strict=True):
+    for steps, length, label in zip(branch.net.features(Poses.of(inputs)).numpy(), lengths, labels, strict=True):
         logits = lstm_by_hand(branch.net.lstm, steps[:length]) @ head["weight"].T + head["bias"]
         losses = -log_softmax(logits, 1)[:, label]
         total += losses.sum() / 8 if every_step else losses[-1]
@@ -165,11 +166,11 @@ def test_a_graph_block_is_a_graph_product_and_a_convolution_for_each_channel():
     np.testing.assert_allclose(block(values), expected.relu(), atol=1e-4)
 
 
-def cues_of(world):
+def kinematics_of(world):
     """Of one person's (steps, joints, coordinates)."""
     inputs = torch.nn.functional.pad(torch.tensor(world).float(), (0, 2), value=1)[None, :, None]
     body = Body(PENN13, inputs.shape[2:])
-    return body, body.cues(inputs)
+    return body, body.kinematics(Poses.of(inputs))
 
 
 def main_joint(name):
@@ -180,7 +181,7 @@ def main_joint(name):
 def test_posture_measures_along_the_way_and_the_trunk_and_from_the_floor(speed, share):
     hips = STANDING[[PENN13.index("left_hip"), PENN13.index("right_hip")]].mean(0)
     chest = STANDING[[PENN13.index("left_shoulder"), PENN13.index("right_shoulder")]].mean(0)
-    _, cues = cues_of(STANDING + np.arange(3)[:, None, None] * [speed, 0, 0])
+    _, cues = kinematics_of(STANDING + np.arange(3)[:, None, None] * [speed, 0, 0])
     places = (STANDING - hips)[list(anatomy(PENN13).main)]
     expected = share * places[:, 0], places @ (chest - hips) / np.linalg.norm(chest - hips), places[:, 1]
     floor = np.array([0, 0, places[:, 1].min()])[:, None]
@@ -193,17 +194,17 @@ def test_the_relations_of_two_wrists(other, together):
     world = np.stack([STANDING, STANDING])
     world[1, [left, right]] = [3, 4, 0], [0, 0, 0]
     world[0, [left, right]] = world[1, [left, right]] - [[0, 0, 0.9], [0, 0, other]]
-    body, cues = cues_of(world)
+    body, cues = kinematics_of(world)
     pair = body.pair_ends.T.tolist().index([main_joint("left_wrist"), main_joint("right_wrist")])
     assert [kind[0, pair, 0, 1].item() for kind in body.relations(cues)] == pytest.approx(
         [5, 3, 0.8, together], abs=1e-4
     )
 
 
-def test_side_free_cues_are_the_same_from_any_side_and_with_the_sides_confused():
+def test_invariant_features_are_the_same_from_any_side_and_with_the_sides_confused():
     world = STANDING + np.random.default_rng(0).normal(0, 0.3, (6, 13, 3))
     turned = world[:, list(anatomy(PENN13).mirror)] @ Rotation.from_rotvec([0, 2, 0]).as_matrix()
-    (body, plain), (_, other) = cues_of(world), cues_of(turned)
+    (body, plain), (_, other) = kinematics_of(world), kinematics_of(turned)
     assert not torch.allclose(invariant_features(body, plain), invariant_features(body, other), atol=0.1)
     body.symmetric.fill_(True)
     np.testing.assert_allclose(invariant_features(body, plain), invariant_features(body, other), atol=1e-4)
@@ -238,24 +239,25 @@ def test_ridge_is_penalised_least_squares_with_few_clips_or_many(count):
 
 @pytest.mark.parametrize("kind", BRANCHES)
 def test_the_network_learns_by_itself(kind):
-    assert accuracy(fitted(kind, clips(), updates=40, statistics=0), clips(seed=1)) == 1
+    assert accuracy(fitted(kind, clips(), updates=40), clips(seed=1)) == 1
 
 
-@pytest.mark.parametrize("kind", BRANCHES)
+@pytest.mark.parametrize("kind", [*BRANCHES, SkeletonRidge])
 def test_the_other_hand_gives_the_same_scores(kind):
-    branch = fitted(kind, clips(), updates=2)
-    batch = clips(seed=1)
-    mirrored = branch.net.body.mirror(branch.net.body(batch["features"].float()))
-    mirrored[..., :3] = mirrored[..., :3] @ branch.net.body.upright
+    branch = fitted(kind, clips(), updates=40)
+    batch, body = clips(seed=1), branch.net.body
+    points, *others = body.mirror(body(batch["features"].float()), torch.tensor(True))
+    mirrored = torch.cat([points @ body.upright, *others], -1)
     np.testing.assert_allclose(
         branch.predict_step(batch | {"features": mirrored}), branch.predict_step(batch), atol=1e-3
     )
     assert accuracy(branch, clips(("right_wrist", "right_ankle", "head"))) == 1
 
 
-def test_classes_that_are_mirror_images_stay_apart():
+@pytest.mark.parametrize("kind", [Graph, SkeletonRidge])
+def test_classes_that_are_mirror_images_stay_apart(kind):
     moves = ("left_wrist", "right_wrist", "head")
-    branch = fitted(Graph, clips(moves))
+    branch = fitted(kind, clips(moves), updates=40, augment=None) if kind is Graph else fitted(kind, clips(moves))
     assert branch.net.sided.tolist() == [True, True, False]
     assert accuracy(branch, clips(moves, seed=1)) == 1
 
@@ -264,7 +266,7 @@ def test_classes_that_are_mirror_images_stay_apart():
 def test_up_is_found_whatever_the_axes(order):
     batch = clips(change=lambda world: -world[..., order])
     upright = fitted(Graph, batch).net.body(batch["features"].float())
-    np.testing.assert_allclose(upright[:, 0, 0, :, 1].mean(0), STANDING[:, 1], atol=0.05)
+    np.testing.assert_allclose(upright.points[:, 0, 0, :, 1].mean(0), STANDING[:, 1], atol=0.05)
 
 
 def with_partner(distance):
@@ -278,17 +280,17 @@ def test_a_second_person_counts_only_if_training_saw_one(kind):
     near, far = (clips(("head",), change=with_partner(distance)) for distance in (1, 4))
     both = {key: torch.cat([near[key], far[key]]) for key in near}
     both["targets"] = torch.eye(2).repeat_interleave(6, 0)
-    assert accuracy(fitted(kind, both, updates=20, statistics=0), both) == 1
+    assert accuracy(fitted(kind, both, updates=20), both) == 1
 
 
-@pytest.mark.parametrize("kind", BRANCHES)
+@pytest.mark.parametrize("kind", [*BRANCHES, SkeletonRidge])
 @pytest.mark.parametrize("size", [2, 3])
 def test_unknown_names_and_several_labels(kind, size):
     layout = tuple(f"point{index}" for index in range(13))
     train, test = (clips(seed=seed, change=lambda world: world[..., :size], layout=layout) for seed in (0, 1))
     for batch in (train, test):
         batch["targets"] = batch["targets"] @ torch.tensor([[1.0, 1, 0], [0, 1, 0], [0, 0, 0]])
-    branch = fitted(kind, train, updates=2, layout=layout, multilabel=True)
+    branch = fitted(kind, train, updates=60, layout=layout, multilabel=True)
     assert torch.equal(branch.predict_step(test) > 0, test["targets"] > 0)
 
 
@@ -313,12 +315,7 @@ def test_fields_and_state_rebuild_the_network(kind):
     assert torch.equal(rebuilt.eval()(inputs, mask), net(inputs, mask))
 
 
-@pytest.mark.parametrize("setting", [{"steps": 1}, {"views": 0}, {"crop": 0}, {"statistics": -1}])
+@pytest.mark.parametrize("setting", [{"steps": 1}, {"views": 0}, {"crop": 0}, {"dropout": 1}])
 def test_settings_out_of_range_are_refused(setting):
     with pytest.raises(ActrecError, match=f"{next(iter(setting))} is"):
         Graph(**setting)
-
-
-@pytest.mark.parametrize(("statistics", "share"), [(0, 0), (6, 0.45), (3, 0.18)])
-def test_the_ridge_fades_as_clips_grow(statistics, share):
-    assert fitted(Graph, clips(each=6), statistics=statistics).net.share == pytest.approx(share)

@@ -6,18 +6,18 @@ import torch
 from scipy.stats import norm
 
 from actrec import Recognizer, Trajectories
-from actrec.branches.base import Task
-from actrec.errors import ActrecError
 from actrec.branches.trajectories.camera import camera_motion, project
 from actrec.branches.trajectories.histograms import cell_histograms, sum_patches
+from actrec.branches.trajectories.network import FisherVector
 from actrec.branches.trajectories.reservoir import sample_rows
 from actrec.branches.trajectories.tracks import SIZES, WIDTH, follow
-from actrec.branches.trajectories.network import FisherVector
+from actrec.errors import ActrecError
 from actrec.readers.video import Video
-from actrec.records import Labels
+from actrec.records import Skeleton
 from actrec.storage.files import read_json
-from tests.running import actrec
+from tests.branches.building import build
 from tests.export.test_export import assert_matches
+from tests.running import actrec
 
 SMALL = {"side": 96, "scales": 1}
 
@@ -171,7 +171,7 @@ def test_fewer_tracks_than_gaussians_can_be_fitted():
     features[:, 0, 0] = torch.rand(2, WIDTH, generator=torch.Generator().manual_seed(0))
     batch = {"features": features, "lengths": torch.ones(2).long(), "targets": torch.eye(2)}
     branch = Trajectories(gaussians=4)
-    branch.build(Task(Labels(("a", "b"), False), (32, WIDTH), None))
+    build(branch, (32, WIDTH), classes=2)
     branch.eval().calibrate([batch])
     branch.fit_head([batch])
     assert branch.predict_step(batch).argmax(-1).tolist() == [0, 1]
@@ -201,5 +201,5 @@ def test_an_experiment_tells_directions_apart_and_exports(tmp_path):
     new = write(tmp_path / "new.mp4", scene(18, (-2, 0), side=96, patch=20, seed=99))
     answers = assert_matches(tmp_path / "export", Recognizer.load(run), [new, write(tmp_path / "still.mp4", scene(9))])
     assert [answer["label"] for answer in answers] == ["left", None]
-    (shared := (recognizer := Recognizer.load(run)).open(new)).among_others = True
+    (shared := (recognizer := Recognizer.load(run)).open(new)).others = [Skeleton(("head",), np.ones((1, 1, 1)))]
     assert len(recognizer.features(shared)["trajectories"]) == 0

@@ -6,21 +6,17 @@ import torch
 from scipy.special import expit, softmax
 from sklearn.svm import LinearSVC
 
+from actrec.branches.appearance.network import AppearanceBlocks, JointPooling, max_plus_min
 from actrec.branches.attention.module import Attention
-from actrec.branches.base import Task
+from actrec.branches.attention.network import AttentionLSTM, GridPooling, attention_penalty
 from actrec.branches.baselines.module import AverageLSTM, MaxLSTM, SoftmaxRegression
 from actrec.branches.pcnn.module import PCNN
-from actrec.branches.appearance.features import pool_under, probability_maps
-from actrec.layers import classifier
-from actrec.branches.appearance.network import AppearanceBlocks, max_plus_min
-from actrec.branches.attention.network import AttentionLSTM, attention_penalty
-from actrec.layers.classifier import Classifier
 from actrec.branches.pcnn.network import PartSVM
+from actrec.layers import classifier
+from actrec.layers.classifier import Classifier
 from actrec.layers.sampling import Segments, Windows
 from actrec.layers.svm import LinearSVM
-from actrec.records import Labels
-
-LABELS = Labels(("a", "b", "c"))
+from tests.branches.building import build
 
 
 @pytest.fixture(autouse=True)
@@ -80,12 +76,12 @@ def test_the_penalty_is_zero_only_if_each_place_is_seen_once():
 def on_cubes(kind, **settings):
     """A branch that reads a grid of 2 × 2, and not the summary that follows it."""
     branch = kind(window=2, label_smoothing=0, grid=2, cells_only=True, **settings)
-    branch.build(Task(LABELS, (5, 5), None))
+    build(branch, (5, 5))
     return branch.eval()
 
 
 def paper_attention():
-    return on_cubes(Attention, penalty=10, hidden=6, content=False, probe=0)
+    return on_cubes(Attention, penalty=10, hidden=6, content=False)
 
 
 def test_the_attention_loss_is_equation_12():
@@ -148,18 +144,20 @@ def test_training_takes_one_frame_from_each_segment():
     assert [sorted(set(column.tolist())) for column in index[:, 0].T] == [[0, 1, 2], [3, 4, 5], [6, 7, 8], [9, 10, 11]]
 
 
-def test_appearance_is_the_features_summed_under_each_map():
-    features, maps = torch.randn(3, 4, 5).numpy(), torch.rand(2, 3, 4).numpy()
-    expected = [sum(maps[j, y, x] * features[y, x] for y in range(3) for x in range(4)) for j in range(2)]
-    np.testing.assert_allclose(pool_under(maps, features), expected, atol=1e-5)
-
-
-def test_a_map_lies_round_its_peaks():
-    heat = np.array([[[135.0, 215, 0.75], [175, 275, 0.25]], [[0, 0, 0], [0, 0, 0]]])
-    seen, unseen = probability_maps(heat, (100, 200, 180, 280), 8, 8)
+def test_a_map_lies_round_its_peaks_and_the_features_are_summed_under_it():
+    peaks = torch.tensor([[[[3.5 / 8, 1.5 / 8, 0.75], [7.5 / 8, 7.5 / 8, 0.25]], [[0, 0, 0], [0, 0, 0]]]])
+    seen, unseen = JointPooling()(torch.eye(64).reshape(1, 8, 8, 64), peaks).reshape(2, 8, 8)
     assert divmod(int(seen.argmax()), 8) == (1, 3)
     assert (seen[:4].sum().item(), seen[4:].sum().item()) == pytest.approx((0.75, 0.25), abs=1e-3)
     assert not unseen.any()
+    features = torch.randn(8, 8, 5)
+    expected = sum(seen[y, x] * features[y, x] for y in range(8) for x in range(8))
+    np.testing.assert_allclose(JointPooling()(features[None], peaks)[0, 0], expected, atol=1e-5)
+
+
+def test_a_cube_is_the_grid_and_then_the_summary_and_cells_overlap_where_they_do_not_divide():
+    maps = torch.arange(9.0).reshape(1, 3, 3, 1)
+    assert GridPooling(2, 1)(maps, torch.tensor([[-1.0]])).flatten().tolist() == [2, 3, 5, 6, -1]
 
 
 def test_max_plus_min():
@@ -199,7 +197,7 @@ def test_pcnn_picks_the_region_that_generalises_across_groups():
     features[:, :, 0] = 9 * torch.randn(6, 3, 1, 1, 12)[groups, classes]
     features[:, :, 3] += 4 * torch.eye(3, 12)[classes, None, None]
     branch = PCNN(frames=4, all_can_win=False)
-    branch.build(Task(LABELS, features.shape[2:], None))
+    build(branch, features.shape[2:])
     batch = {"features": features, "lengths": torch.full((72,), 4), "targets": torch.eye(3)[classes], "groups": groups}
     branch.eval().fit_head([batch])
     assert branch.net.chosen.tolist() == [False, False, False, True, False]
