@@ -33,7 +33,7 @@ def only(*branches):
 
 
 def tiny_args(name, root, out, *overrides):
-    backbone = [] if "--branches.attention=null" in overrides else TINY_BACKBONE
+    backbone = [] if {"--branches.attention=null", "--branches.probe=null"} <= set(overrides) else TINY_BACKBONE
     # `scene` repeats a branch's class, and the trajectories have tests of their own.
     fewer = [] if name in ("demo", "fast", "realtime") else ["--branches.scene=null", "--branches.trajectories=null"]
     return ["experiment", name, "--data.root", root, "--out", out, *TINY, *backbone, *fewer, *overrides]

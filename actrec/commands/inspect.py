@@ -3,7 +3,7 @@ from argparse import Namespace
 
 from actrec.experiment.config import load_experiment
 from actrec.reporting.inspection import inspect_data, print_inspection
-from actrec.training.engine import quieten_lightning
+from actrec.experiment.training import quieten_lightning
 
 
 def main(args: Namespace) -> int:
