@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,9 @@ from pathlib import Path
 import numpy as np
 import torch
 import yaml
+from pytorch_lightning import Callback, Trainer
 
+from actrec.experiment.config import load_experiment
 from actrec.runs import Run
 from actrec.storage.files import read_json
 from benchmarks.cost import ACTREC
@@ -44,7 +47,7 @@ _RECIPE["branches"]["end_to_end"] |= {"trainer": {"max_epochs": 4}}
 _RECIPE["branches"]["end_to_end"]["model"] |= {"backbone": "mobilenetv3_small_100"}
 _GRAPH_ALONE = {
     "data": {"class_path": "data_modules.Demo", "actors": 12, "val_rounds": 0},
-    "branches": {"graph": {"model": {"class_path": "actrec.Graph", "statistics": 0}, "trainer": {"max_epochs": 40}}},
+    "branches": {"graph": {"model": {"class_path": "actrec.Graph"}, "trainer": {"max_epochs": 40}}},
 }
 _MOST_LOSS = 0.1  # of fusion's accuracy, which is three of the 32 test clips
 _MOST_GAP = 0.02  # between two probabilities of one model
@@ -104,6 +107,33 @@ def resuming(data: Path, out: Path) -> bool:
     return killed and agree >= 1 - _MOST_LOSS
 
 
+def waiting(recipe: Path, data: Path) -> bool:
+    """Fit each network under a plain Trainer, and have torch refuse any wait for the GPU inside a training step."""
+
+    class Strict(Callback):
+        def on_train_batch_start(self, trainer: Trainer, *_: object) -> None:
+            if torch.cuda.is_available() and trainer.global_step:  # the first step loads kernels
+                torch.cuda.set_sync_debug_mode("error")
+
+        def on_train_batch_end(self, *_: object) -> None:
+            if torch.cuda.is_available():
+                torch.cuda.set_sync_debug_mode("default")
+
+    experiment, waits = load_experiment(str(recipe), [f"--data.root={data}"]), []
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
+    for name, stage in experiment.branches.items():
+        if not (module := stage.module()).closed_form:
+            precision = "bf16-mixed" if torch.cuda.is_available() else "32"
+            trainer = Trainer(devices=1, max_epochs=2, precision=precision, callbacks=Strict(), **quiet)
+            try:
+                trainer.fit(module, experiment.data)
+            except RuntimeError as error:
+                Strict().on_train_batch_end()
+                waits.append(f"{name} ({traceback.extract_tb(error.__traceback__)[-1]}: {error})")
+    print(f"Training steps that wait for the device: {', '.join(waits) or 'none'}")
+    return not waits
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, help="keep the runs in this new folder")
@@ -121,7 +151,8 @@ def main() -> None:
         checks = [partial(prediction, out / name, clips) for name in _PRECISIONS]
         checks.append(partial(resuming, out / "data", out))
         with ThreadPoolExecutor() as pool:
-            passed &= all(list(pool.map(lambda check: check(), checks)))
+            others = pool.map(lambda check: check(), checks)
+            passed &= all([waiting(out / "every.yaml", out / "data"), *others])
     sys.exit(0 if passed else "A check failed.")
 
 
