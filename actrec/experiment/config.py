@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonargparse import ArgumentError
+from jsonargparse import ArgumentError, Namespace
 from pytorch_lightning.cli import LightningArgumentParser
 
 from actrec.branches.base import BaseBranch
@@ -20,7 +20,7 @@ from actrec.storage.migrations import SPLIT_OFF
 from actrec.training.data import ActionData
 
 _PATHS = ("root", "manifest", "estimator")
-_FOR_EVERY_BRANCH = ("trainer", "optimizer", "lr_scheduler")
+FOR_EVERY_BRANCH = ("trainer", "optimizer", "lr_scheduler")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
     given = list(pairs(overrides))
     config = read_config(name, later=[value for key, value in given if key == "config"])
     for_all: dict[str, Any] = {"trainer": {}} | {
-        key: value for key in _FOR_EVERY_BRANCH if (value := config.pop(key, None))
+        key: value for key in FOR_EVERY_BRANCH if (value := config.pop(key, None))
     }
     model = config.pop("model", None) or {}
     given = _split_off(model, [(key, value) for key, value in given if key != "config"], config.get("branches") or {})
@@ -61,7 +61,7 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
             own[section].append(f"--{key.removeprefix(section + '.')}={value}")
         elif key.startswith(("branches", "fusion")):
             raise ActrecError(f"--{key} names no stage of {name}. Its stages are {', '.join(own)}.")
-        elif key.startswith(("trainer.", "model.")) or key.partition(".")[0] in _FOR_EVERY_BRANCH:
+        elif key.startswith(("trainer.", "model.")) or key.partition(".")[0] in FOR_EVERY_BRANCH:
             shared.append(f"--{key}={value}")
         else:
             general.append(argument(key, value))
@@ -137,29 +137,42 @@ def pairs(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
         yield key.removeprefix("--"), given
 
 
-def _general(name: str, args: list[str]) -> tuple[ActionData, dict[str, Any]]:
+def settings_parser(seed: bool = False) -> LightningArgumentParser:
     parser = LightningArgumentParser(exit_on_error=False, allow_abbrev=False)
     parser.add_argument("--config", action="config")
-    parser.add_argument("--seed_everything", type=int, default=0)
-    parser.add_argument("--workers", type=int | None)
-    parser.add_argument("--init_from", type=str | None)
-    parser.add_lightning_class_args(ActionData, "data", subclass_mode=True)
+    if seed:
+        parser.add_argument("--seed_everything", type=int, default=0)
+    return parser
+
+
+def parse_settings(where: str, parser: LightningArgumentParser, args: list[str]) -> tuple[Namespace, dict[str, Any]]:
+    """The values with their classes instantiated, and the same as plain settings."""
     try:
         parsed = parser.parse_args(args)
     except ArgumentError as error:
-        raise refusal(name, error) from error
-    if parsed.workers is not None and parsed.workers < 1:
-        raise ActrecError(f"--workers is {parsed.workers}. Make it at least 1.")
-    if not 0 <= parsed.seed_everything < 2**32:
+        raise refusal(where, error) from error
+    if not 0 <= parsed.get("seed_everything", 0) < 2**32:
         raise ActrecError(f"--seed_everything is {parsed.seed_everything}. Give a number from 0 to {2**32 - 1}.")
-    data, settings = parser.instantiate(parsed).data, yaml.safe_load(parser.dump(parsed, skip_unset=False))
-    if data is None:
+    built, settings = parser.instantiate(parsed), yaml.safe_load(parser.dump(parsed, skip_unset=False))
+    if built.get("data"):
+        _pin_paths(built.data, settings["data"]["init_args"])
+    return built, settings
+
+
+def _general(name: str, args: list[str]) -> tuple[ActionData, dict[str, Any]]:
+    parser = settings_parser(seed=True)
+    parser.add_argument("--workers", type=int | None)
+    parser.add_argument("--init_from", type=str | None)
+    parser.add_lightning_class_args(ActionData, "data", subclass_mode=True)
+    built, settings = parse_settings(name, parser, args)
+    if built.workers is not None and built.workers < 1:
+        raise ActrecError(f"--workers is {built.workers}. Make it at least 1.")
+    if built.data is None:
         raise ActrecError(f"{name} names no dataset. Start it with `extends: folder`.")
-    pin_paths(data, settings["data"]["init_args"])
-    return data, settings
+    return built.data, settings
 
 
-def pin_paths(data: object, settings: dict[str, Any]) -> None:
+def _pin_paths(data: object, settings: dict[str, Any]) -> None:
     """Make the data's paths absolute, so that saved settings run from any folder."""
     for setting in _PATHS:
         if isinstance(path := getattr(data, setting, None), Path) and (path.expanduser().exists() or setting == "root"):
