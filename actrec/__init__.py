@@ -58,6 +58,7 @@ _PUBLIC = {
     "pose.blazepose": "BlazePose",
     "pose.estimator": "Estimator",
     "pose.squares": "Square",
+    "pose.trainable.data": "PoseData PoseSource",
     "pose.trainable.module": "PoseEstimator",
     "pose.trainable.network": "PoseDesign",
     "pose.trained": "TrainedPose",

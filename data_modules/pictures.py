@@ -9,13 +9,13 @@ import numpy as np
 
 from actrec.errors import ActrecError, BadFile
 from actrec.layouts import Layout
-from actrec.pose.trainable.pictures import Examples, Pictures, PoseData
+from actrec.pose.trainable.pictures import Examples, PictureData, Pictures
 from actrec.pose.trainable.targets import CHANNELS
 from data_modules.files import dataset_folder
 
 
 @dataclass(kw_only=True)
-class PictureSet(PoseData):
+class PictureSet(PictureData):
     """A folder `images`, and a file of joints for each side of the split.
 
     Args:
@@ -49,8 +49,7 @@ class PictureSet(PoseData):
         tested = set(held_out.paths)
         kept = [row for row, path in enumerate(train.paths) if path not in tested]
         notes = [f"{len(train) - len(kept)} training people are in a held-out picture, and are left out."]
-        rest = Pictures([train.paths[row] for row in kept], train.targets[kept], self.layout)
-        return Examples(rest, held_out, self.labelled_by, notes=notes * (len(kept) < len(train)))
+        return Examples(train.take(kept), held_out, self.labelled_by, notes=notes * (len(kept) < len(train)))
 
     def _pictures(self, home: Path, name: str | None) -> Pictures:
         if name is None:

@@ -1,23 +1,21 @@
 import pytest
 import torch
 from pytorch_lightning import Callback, Trainer, seed_everything
-from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from actrec import EndToEnd, Recognizer
-from actrec.branches.base import Task
 from actrec.branches.end_to_end.network import person_squares
 from actrec.errors import ActrecError
-from actrec.experiment.launch import Ranks
-from actrec.features.clip import JointSource
 from actrec.layouts import PENN13
 from actrec.pose.squares import ROOM
-from actrec.training.catalog import read_catalog
-from actrec.training.dataset import Clips
-from actrec.training.extraction import extract_all
+from actrec.records import Fold
+from actrec.training.extraction import ONE_CPU
 from data_modules import Folder
 from tests.export.test_export import assert_matches
 from tests.running import TINY, TWO_GROUPS, actrec, actrec_process
 
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
 SMALL = {"backbone": "test_resnet", "pretrained": False, "size": 32, "frame_size": 48, "pose_width": 8, "width": 8}
 SMALL |= {"frames": 4, "window": 2, "pose_frames": 2}
 SMALL_ARGS = [f"--model.{name}={str(value).lower()}" for name, value in SMALL.items()]
@@ -26,22 +24,19 @@ THIRDS = {"pose_share": 1 / 3, "last_share": 1 / 3}
 
 @pytest.fixture(scope="module")
 def served(figures):
-    """Eight of the figures' clips with their joints, and their task. An epoch is two steps."""
-    data, branch = Folder(root=figures, epoch_clips=8), EndToEnd(**SMALL)
-    catalog = read_catalog(data)
-    catalog.recordings = catalog.recordings[::3]
-    extractors = [branch.extractor(), branch.supervision()]
-    frames, joints = extract_all(catalog, extractors, JointSource(PENN13), Ranks(torch.device("cpu"))).values()
-    ids, labels = list(frames.paths), catalog.listing.labels
-    targets = labels.encode([each.labels for each in catalog.recordings])
-    clips = Clips(ids, list(frames.paths.values()), targets, targets.argmax(1), [joints.paths[each] for each in ids])
-    return data.serving(clips, Clips([], [], targets[:0], targets[:0, 0]), 4), Task(labels, frames.shape, PENN13)
+    """Eight of the figures' clips with their joints, and four more to score. An epoch is two steps."""
+    data, branch = Folder(root=figures, group_pattern=TWO_GROUPS[1], epoch_clips=8), EndToEnd(**SMALL)
+    ids = tuple(data.prepared.splits.row)
+    data.prepared.extract([branch.extractor()], ONE_CPU, [branch.supervision()])
+    data = data.with_split(Fold("few", ids[::3], ids[1::6], ids[1::6]), 4)
+    data.serve(branch.extractor(), branch.supervision())
+    return data
 
 
-def built(task, **settings):
+def built(data, **settings):
     seed_everything(0, verbose=False)
-    branch = EndToEnd(**SMALL | settings)
-    branch.build(task)
+    classifier = (branch := EndToEnd(**SMALL | settings)).make_classifier(data.spec)
+    branch.build(data.spec, classifier.sampler, classifier.net)
     return branch
 
 
@@ -49,37 +44,33 @@ class Changes(Callback):
     """Which parts each epoch changes, buffers included."""
 
     def __init__(self):
-        self.parts = []
+        self.parts, self.rates = [], []
 
     def on_train_epoch_start(self, trainer, module):
         seed_everything(trainer.current_epoch, verbose=False)
         self.before = {name: value.clone() for name, value in module.net.state_dict().items()}
+
+    def on_train_batch_start(self, trainer, *_):
+        self.rates.append(trainer.optimizers[0].param_groups[0]["lr"])
 
     def on_train_epoch_end(self, trainer, module):
         changed = [name for name, value in module.net.state_dict().items() if not value.equal(self.before[name])]
         self.parts.append({"pose" if name.startswith("pose.") else "heads" for name in changed})
 
 
-def fit(served, *callbacks, checkpoint=None, precision="32-true", **settings):
-    data, task = served
-    branch, changes = built(task, **THIRDS | settings), Changes()
-    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
-    trainer = Trainer(
-        max_epochs=3,
-        callbacks=[changes, *callbacks],
-        enable_checkpointing=bool(callbacks),
-        precision=precision,
-        **quiet,
-    )
-    trainer.fit(branch, datamodule=data.serving(data.train, data.val, 4), ckpt_path=checkpoint)
-    return branch, changes.parts
+def fit(served, *callbacks, checkpoint=None, trainer=(), **settings):
+    seed_everything(0, verbose=False)
+    branch, changes = EndToEnd(**SMALL | THIRDS | settings), Changes()
+    saves = any(isinstance(each, ModelCheckpoint) for each in callbacks)
+    options = QUIET | {"max_epochs": 3, "enable_checkpointing": saves} | dict(trainer)
+    Trainer(callbacks=[changes, *callbacks], **options).fit(branch, served.with_split(served.split), ckpt_path=checkpoint)
+    return branch, changes
 
 
 @pytest.mark.parametrize("head", [0, 1], ids=["pose", "appearance"])
 def test_the_action_loss_reaches_the_backbone_and_the_heat_maps(served, head):
     """With the other head's input cut off. The pose head sees nothing but soft-argmax's coordinates."""
-    data, task = served
-    branch, batch = built(task), data.train.collate([0, 3, 6])
+    branch, batch = built(served), served.train_set.__getitems__([0, 3, 6])
     net, squares, passes = branch.net, torch.tensor([0.5, 0.5, 0.6, 0]).expand(3, 4, 4), []
     net.pose.backbone.register_forward_hook(lambda *_: passes.append(1))
     images = list(net.describe(net.crop(batch["features"].float(), squares), squares))
@@ -90,7 +81,7 @@ def test_the_action_loss_reaches_the_backbone_and_the_heat_maps(served, head):
 
 
 def test_the_supervision_lies_on_the_figure_in_the_same_frames(served):
-    batch = served[0].train.collate(list(range(8)))
+    batch = served.train_set.__getitems__(list(range(8)))
     knees = (batch["supervision"][:, :, PENN13.index("left_knee"), :2].float() * 48).long()
     clip, frame = torch.arange(8)[:, None], torch.arange(4)
     trousers = batch["features"][clip, frame, knees[..., 1], knees[..., 0]].float().mean()
@@ -116,21 +107,71 @@ def test_the_box_comes_from_the_first_middle_and_last_poses():
         ({}, {"pose", "heads"}),
         ({"end_to_end": False}, {"heads"}),
         ({"pose_head": False, "follow": False}, {"pose", "heads"}),
-        ({"precision": "bf16-mixed", "dimensions": 3, "pose_weight": 1, "optimizer": "adam"}, {"pose", "heads"}),
+        ({"trainer": {"precision": "bf16-mixed"}, "mirror": True, "dimensions": 3, "pose_weight": 1, "optimizer": "adam"}, {"pose", "heads"}),
     ],
 )
-def test_each_stage_changes_only_its_own_parts(served, settings, last):
-    branch, parts = fit(served, **settings)
-    assert parts == [{"pose"}, {"heads"}, last]
+def test_each_phase_changes_only_its_own_parts(served, settings, last):
+    branch, changes = fit(served, **settings)
+    assert changes.parts == [{"pose"}, {"heads"}, last]
     assert all(value.isfinite().all() for value in branch.state_dict().values())
 
 
-def test_a_fit_resumed_in_any_stage_ends_as_an_unbroken_one(served, tmp_path):
+def test_a_fit_resumed_in_any_phase_ends_as_an_unbroken_one(served, tmp_path):
     whole, _ = fit(served, ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1), pose_share=0.5)
     for epoch in (0, 1):
-        resumed, parts = fit(served, checkpoint=tmp_path / f"epoch={epoch}.ckpt", pose_share=0.5)
-        assert len(parts) == 2 - epoch
+        resumed, changes = fit(served, checkpoint=tmp_path / f"epoch={epoch}.ckpt", pose_share=0.5)
+        assert len(changes.parts) == 2 - epoch
         torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
+
+
+def test_each_phase_has_the_whole_schedule_and_the_last_a_lower_rate(served):
+    first, second, last = torch.tensor(fit(served, trainer={"max_epochs": 6})[1].rates).reshape(3, 4)
+    assert first[0] < first[1] > first[2] > first[3] > 0
+    torch.testing.assert_close(torch.stack([second, 10 * last]), first.expand(2, 4), atol=1e-9, rtol=1e-5)
+    assert fit(served, optimizer="adam", lr=0.01)[1].rates == pytest.approx([0.01] * 4 + [0.001] * 2)
+
+
+def test_validation_changes_no_weight_and_cannot_stop_the_pose_phase(served):
+    often, never = (fit(served, trainer=each)[0] for each in ({"val_check_interval": 1}, {"limit_val_batches": 0}))
+    torch.testing.assert_close(often.state_dict(), never.state_dict(), atol=0, rtol=0)
+    stopping = EarlyStopping("val/accuracy", mode="max", patience=1, min_delta=1)
+    _, changes = fit(served, stopping, trainer={"max_epochs": 6}, pose_share=0.5)
+    assert changes.parts == [{"pose"}] * 3 + [{"heads"}]
+
+
+class HostTensors(TorchDispatchMode):
+    """The operations that are given a tensor on the host, which a GPU would have to wait for."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        tensors = [each for each in torch.utils._pytree.tree_leaves(args) if isinstance(each, torch.Tensor)]
+        self.found += [operation for each in tensors if not each.is_meta and each.ndim]
+        return operation(*args, **kwargs or {})
+
+
+def test_the_losses_need_nothing_from_the_host(served):
+    """On the meta device, reading any value is an error."""
+    branch = built(served, mirror=True, dimensions=3).to("meta")
+    batch = branch.transfer_batch_to_device(served.train_set.__getitems__([0, 3]), torch.device("meta"), 0)
+    with HostTensors() as host:
+        (branch.pose_loss(batch) + branch.action_loss(batch, tuned=True)).backward()
+    assert not host.found and branch.net.pose.entry[0].weight.grad.is_meta
+
+
+def test_a_checkpoint_is_the_tested_model_and_fetches_no_weights(served, tmp_path):
+    branch, _ = fit(served, saver := ModelCheckpoint(tmp_path))
+    loaded = EndToEnd.load_from_checkpoint(saver.best_model_path, weights_only=True, pretrained=True, backbone="none")
+    trainer, data = Trainer(**QUIET), served.with_split(served.split)
+    assert trainer.test(loaded, data, verbose=False) == trainer.test(branch, data, verbose=False)
+    assert trainer.predict(loaded, data)[0].equal(trainer.predict(branch, data)[0])
+
+
+def test_a_fit_without_an_end_is_refused(served):
+    with pytest.raises(ActrecError, match="max_epochs or max_steps"):
+        fit(served, trainer={"max_epochs": -1})
 
 
 @pytest.mark.parametrize(
@@ -144,7 +185,7 @@ def test_a_fit_resumed_in_any_stage_ends_as_an_unbroken_one(served, tmp_path):
 )
 def test_bad_settings_are_refused(served, settings, cause):
     with pytest.raises(ActrecError, match=cause):
-        built(served[1], **settings)
+        built(served, **settings)
 
 
 def comparison(figures, out):
@@ -154,7 +195,7 @@ def comparison(figures, out):
 
 @pytest.mark.slow
 def test_two_ranks_keep_a_frozen_part_frozen(figures, tmp_path):
-    """Weight decay would move the pose network in the last stage, and so make it depend on that stage's rate."""
+    """Weight decay would move the pose network in the last phase, and so make it depend on that phase's rate."""
     rate = ["--branches.end_to_end.model.end_to_end=false", "--branches.end_to_end.model.last_rate=1"]
     done = actrec_process(*comparison(figures, tmp_path), *rate, "--trainer.devices=2", "--data.batch_size=4")
     assert done.returncode == 0, done.stderr

@@ -9,10 +9,10 @@ from actrec.pose.trainable.module import PoseEstimator, pose_loss
 from actrec.errors import ActrecError
 from actrec.pose.trainable.targets import KNOWN, LOCATION, POINT, KNOWN_3D, as_fractions, make_targets, matching
 from actrec.layouts import KINECT20, MPII16, PENN13
-from actrec.pose.trainable.crops import cut, mirror_some, to_crop
+from actrec.pose.trainable.crops import cut, mirror_some, random_squares, to_crop, true_squares
 from actrec.pose.trainable.network import Estimate, PoseNet, soft_argmax
 from actrec.pose.anatomy import anatomy
-from actrec.pose.squares import Square
+from actrec.pose.squares import ROOM, Square
 from data_modules.demo.figures import Posture, joints
 from tests.fake_datasets import figure, fractions
 
@@ -59,12 +59,12 @@ def test_3d_joints_in_millimetres_or_on_other_axes_teach_only_2d():
 def test_the_loss_reaches_only_what_each_source_knows():
     body, image = posed()
     layout = ("left_wrist", "head", "head_top")
-    solid = matching(PENN13, layout) @ as_fractions(make_targets(PENN13, ALL, image, body)[0], 200, 200)
+    in_3d = matching(PENN13, layout) @ as_fractions(make_targets(PENN13, ALL, image, body)[0], 200, 200)
     points = np.tile([[60.0, 60.0]], (1, 16, 1))
     points[0, MPII16.index("head_top")] = 500  # outside the picture
-    flat = matching(MPII16, layout) @ as_fractions(make_targets(MPII16, points[..., 0] > 0, points, None)[0], 200, 200)
+    in_2d = matching(MPII16, layout) @ as_fractions(make_targets(MPII16, points[..., 0] > 0, points, None)[0], 200, 200)
     estimate = Estimate(*(torch.zeros(2, 3, *shape, requires_grad=True) for shape in ((4, 4), (2,), (3,), ())))
-    pose_loss([estimate], torch.tensor(np.stack([solid, flat]))).backward()
+    pose_loss([estimate], torch.tensor(np.stack([in_3d, in_2d]))).backward()
     maps, points, locations, in_sight = (each.grad.reshape(2, 3, -1).any(-1).int().tolist() for each in estimate)
     assert maps == points == [[1, 1, 0], [1, 0, 0]]
     assert locations == [[1, 1, 0], [0, 0, 0]]
@@ -82,7 +82,7 @@ def test_targets_follow_the_pixels_through_both_kinds_of_crop_and_the_mirror():
     crops = cut(torch.tensor(frame).float().expand(8, -1, -1, -1), squares, 100)
     assert np.abs(crops[0].numpy() - Square(104, 94, 100, 0.4).cut(frame, 100)).max() < 10
 
-    crops, targets = mirror_some(crops, to_crop(targets, squares), PENN13)
+    crops, targets = mirror_some(crops, to_crop(targets, squares), torch.tensor(anatomy(PENN13).mirror))
     spots = soft_argmax(crops[..., 0] / crops[..., 0].sum((1, 2), keepdim=True))
     mirrored = spots[:, 0] < 0.5
     assert 0 < mirrored.sum() < 8
@@ -90,6 +90,19 @@ def test_targets_follow_the_pixels_through_both_kinds_of_crop_and_the_mirror():
     torch.testing.assert_close(targets[range(8), joint][:, POINT], spots, atol=2e-3, rtol=0)
     leg = targets[:, PENN13.index("left_ankle")] - targets[:, PENN13.index("head")]
     assert torch.cosine_similarity(leg[:, POINT], leg[:, LOCATION][:, :2]).min() > 0.9999
+
+
+def test_training_squares_are_close_wide_or_anywhere():
+    targets = torch.zeros(2, 4, 7)
+    targets[0, :, :3] = torch.tensor([[0.2, 0.3, 1], [0.3, 0.5, 1], [0.9, 0.9, 0], [-9, -9, 1]])
+    torch.testing.assert_close(true_squares(targets), torch.tensor([[0.25, 0.4, 0.2 * ROOM, 0], [0.5, 0.5, 1, 0]]))
+    many = targets[:1].expand(4000, -1, -1)
+    squares = random_squares(many, torch.Generator().manual_seed(0))
+    points, turned = to_crop(many, squares)[:, :2, POINT], squares[:, 3] != 0
+    holds = ((points >= 0) & (points <= 1)).all((1, 2))
+    assert turned.float().mean() == pytest.approx(0.6, abs=0.03) and holds[turned].float().mean() > 0.85
+    assert (squares[holds, 2] > 0.5).float().mean() > 0.2  # wide
+    assert (~holds & ~turned).float().mean() == pytest.approx(0.1, abs=0.02)
 
 
 @pytest.mark.parametrize(("backbone", "size"), [("test_vit", 32), ("test_resnet", 32), ("inception_v4.tf_in1k", 80)])
@@ -114,4 +127,4 @@ def test_every_weight_learns_whatever_the_backbone(backbone, size):
 )
 def test_bad_settings_are_refused(settings, cause):
     with pytest.raises(ActrecError, match=cause):
-        PoseEstimator(pretrained=False, **settings).build(PENN13)
+        PoseNet(PoseEstimator(**settings).design(PENN13))

@@ -1,35 +1,36 @@
 import json
+import math
 import shutil
-import sys
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 import torch
+from pytorch_lightning import Callback, Trainer, seed_everything
+from safetensors.torch import load_file
 
-from actrec import Recognizer, read_frames
+from actrec import EndToEnd, PoseData, PoseEstimator, PoseSource, Recognizer, read_frames
 from actrec.errors import ActrecError, BadFile
-from actrec.pose.trainable.targets import KNOWN, POINT, KNOWN_3D, make_targets
-from actrec.layouts import HUMAN17, KINECT20, MPII16, PENN13
-from actrec.pose.trainable.network import Estimate, PoseDesign, load_pose_net
-from actrec.pose.squares import Square
-from actrec.pose.trained import TrainedPose
-from actrec.training import resume
-from actrec.training.heartbeat import Heartbeat
+from actrec.experiment import callbacks
 from actrec.experiment.pose_config import load_recipe
-from actrec.pose.trainable.pictures import FreshDraws, Mixture, Pictures
-from actrec.pose.trainable.data import PoseFit, gather_examples, lacking, score
-from actrec.experiment.launch import Ranks
-from data_modules import MPII, Human36M
-from tests.fake_datasets import write_ntu, write_penn_action
-from tests.running import BY_ACTOR, TINY, actrec, experiment, only
-from tests.branches.test_end_to_end import SMALL_ARGS
+from actrec.inference.predictor import restored
+from actrec.layouts import HUMAN17, KINECT20, MPII16, PENN13
+from actrec.pose.squares import Square
+from actrec.pose.trainable.network import Estimate, load_pose_net
+from actrec.pose.trainable.pictures import Examples, FreshDraws, MixedCrops, PictureData, Pictures
+from actrec.pose.trainable.targets import KNOWN, KNOWN_3D, POINT, make_targets
+from actrec.pose.trained import TrainedPose, graph_digest
+from actrec.runs import Run
+from actrec.storage.specs import from_spec
+from data_modules import MPII, Folder, Human36M
+from tests.branches.test_end_to_end import QUIET, SMALL_ARGS
 from tests.export.test_export import assert_matches
+from tests.fake_datasets import write_ntu, write_penn_action
+from tests.running import BY_ACTOR, TINY, actrec, actrec_process, experiment, only
 
-CPU = torch.device("cpu")
-SMALL = ["--model.backbone=test_resnet", "--model.pretrained=false", "--model.size=32", "--model.width=16"]
-SMALL += ["--model.blocks=1", "--model.deepest=8"]
+SMALL_NET = {"backbone": "test_resnet", "pretrained": False, "size": 32, "width": 16, "blocks": 1, "deepest": 8}
+SMALL = [f"--model.{name}={str(value).lower()}" for name, value in SMALL_NET.items()]
 
 
 def body(count):
@@ -76,16 +77,25 @@ def public(tmp_path_factory):
     return root
 
 
-def examples_of(name, *overrides):
-    return gather_examples(load_recipe(str(name), list(map(str, overrides))), Ranks(CPU))
+def gathered(name, *overrides):
+    recipe = load_recipe(str(name), list(map(str, overrides)))
+    recipe.data.gather(recipe.stage.module().layout)
+    return recipe.data
+
+
+def short_recipe(public, out, *overrides):
+    """Three epochs of two steps on the two sets of pictures."""
+    sources = ["--sources.ntu=null", "--model.joints=penn13", "--data.root", public, "--num_workers=0"]
+    length = ["--epoch_pictures=8", "--batch_size=4", "--trainer.max_epochs=3"]
+    return ["pose", "paper", *sources, *SMALL, *length, "--out", out, *overrides]
 
 
 def test_the_papers_sources_meet_in_one_layout(public):
-    found = examples_of("paper", "--data.root", public)
-    assert not lacking(found, KNOWN_3D)
+    found = (data := gathered("paper", "--data.root", public)).examples
+    assert not data.lacking(KNOWN_3D)
     ntu, mpii, human = (found[name].train for name in ("ntu", "mpii", "human36m"))
     assert ntu.layout == KINECT20 and ntu.in_3d == len(ntu) > 0
-    assert {clip.group for clip in found["ntu"].learnt} == {"P001", "P002"}  # 3 and 6 are the protocol's test subjects
+    assert {clip.group for clip in found["ntu"].learnt} == {"p001", "p002"}  # 3 and 6 are the protocol's test subjects
     assert not set(ntu.paths) & set(found["ntu"].held_out.paths)
     assert (len(mpii), mpii.in_3d, len(found["mpii"].held_out), human.in_3d) == (3, 0, 2, 3)
     known = {name for name, flag in zip(KINECT20, mpii.targets[0, :, KNOWN], strict=True) if flag}
@@ -99,39 +109,108 @@ def test_the_layout_is_that_of_the_3d_sources_unless_it_is_named(public, tmp_pat
     (recipe := tmp_path / "mine.yaml").write_text(
         "extends: paper\nmodel: {joints: null}\nsources: {ntu: null, penn: {data: data_modules.PennAction}}"
     )
-    found = examples_of(recipe, "--data.root", public)
+    found = gathered(recipe, "--data.root", public).examples
     assert found["penn"].train.layout == HUMAN17 and len(found["penn"].learnt) == 12
-    assert lacking(examples_of(recipe, "--data.root", public, "--model.joints=mpii16"), KNOWN_3D) == ["neck", "headtop"]
+    assert gathered(recipe, "--data.root", public, "--model.joints=mpii16").lacking(KNOWN_3D) == ["neck", "headtop"]
     with pytest.raises(ActrecError, match="No source teaches left_hand"):
-        examples_of(recipe, "--data.root", public, "--model.joints=kinect20")
+        gathered(recipe, "--data.root", public, "--model.joints=kinect20")
 
 
 @pytest.mark.parametrize(("epoch", "rank"), [(0, 0), (3, 1)])
 def test_every_batch_holds_the_set_proportions(public, epoch, rank):
-    flat, solid = (kind(root=public).examples().train.named(PENN13) for kind in (MPII, Human36M))
-    mixture, draws = Mixture([flat, solid], [9, 1], 32, 60, seed=0), FreshDraws(60, rank, 2)
+    mpii, human = (kind(root=public).examples().train.named(PENN13) for kind in (MPII, Human36M))
+    mixture, draws = MixedCrops([(mpii, 9), (human, 1)], 32, 60, seed=0), FreshDraws(range(120), 2, rank)
     draws.set_epoch(epoch)
     in_3d = np.array([bool(mixture[index]["targets"][:, KNOWN_3D].any()) for index in draws])
     assert in_3d.reshape(3, 20).sum(1).tolist() == [2, 2, 2]
 
 
-def test_a_resumed_fit_ends_as_an_unbroken_one(public, tmp_path, monkeypatch):
-    monkeypatch.setattr(resume, "_WORK_PER_SAVE", 0)
-    sources = ["--sources.ntu=null", "--model.joints=penn13", "--data.root", str(public), "--num_workers=0"]
-    recipe = load_recipe("paper", [*sources, *SMALL, "--epoch_pictures=8", "--batch_size=4", "--trainer.max_epochs=3"])
-    train = {name: each.train for name, each in gather_examples(recipe, Ranks(CPU)).items()}
-    PoseFit(recipe, train, tmp_path / "unbroken").run(Ranks(CPU))
+class Interrupt(Callback):
+    armed = False
+
+    def on_train_epoch_start(self, trainer, module):
+        if self.armed and trainer.current_epoch == 2:
+            raise SystemExit(1)
+
+
+@pytest.mark.slow
+def test_a_resumed_fit_ends_as_an_unbroken_one(public, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(callbacks, "_WORK_PER_SAVE", 0)
+    callback = f"--trainer.callbacks+={__name__}.Interrupt"
+    assert actrec(*short_recipe(public, unbroken := tmp_path / "unbroken", callback)) == 0
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(Heartbeat, "on_train_epoch_end", lambda *_: sys.exit(1))
-        PoseFit(recipe, train, tmp_path / "resumed").run(Ranks(CPU))
-    assert any(tmp_path.glob("resumed/*.ckpt"))
-    PoseFit(recipe, train, tmp_path / "resumed").run(Ranks(CPU))
-    assert len({(tmp_path / name / "weights.safetensors").read_bytes() for name in ("unbroken", "resumed")}) == 1
+        patch.setattr(Interrupt, "armed", True)
+        actrec(*short_recipe(public, resumed := tmp_path / "resumed", callback))
+    assert any(resumed.glob("*.ckpt")) and not (resumed / "pose.json").exists()
+    assert actrec(*short_recipe(public, resumed, callback)) == 0
+    assert "goes on from its last checkpoint" in capsys.readouterr().err
+    assert (resumed / "weights.safetensors").read_bytes() == (unbroken / "weights.safetensors").read_bytes()
+    files = {"recipe.yaml", "metrics.csv", "scores.json", "weights.safetensors", "pose.onnx", "pose.json"}
+    assert {path.name for path in resumed.glob("[!.]*")} == files
+    assert len((resumed / "metrics.csv").read_text().splitlines()) == 1 + 3
+
+
+@pytest.mark.slow
+def test_two_ranks_train_one_network_and_score_each_picture_once(public, tmp_path):
+    clips = ["--sources.ntu.share=0.1", "--trainer.devices=2"]
+    done = actrec_process(*(each for each in short_recipe(public, tmp_path, *clips) if each != "--sources.ntu=null"))
+    assert done.returncode == 0, done.stderr
+    recipe = load_recipe(str(tmp_path / "recipe.yaml"))
+    (model := recipe.stage.module()).build(model.design(model.layout))
+    model.net.load_state_dict(load_file(tmp_path / "weights.safetensors"))
+    alone = Trainer(**QUIET).test(model, datamodule=recipe.data, verbose=False)[2]
+    scores = json.loads((tmp_path / "scores.json").read_text())["sources"]["human36m"]
+    assert scores["PCK@0.2"] == pytest.approx(alone["test/PCK@0.2/dataloader_idx_2"])
+
+
+def test_lightnings_options_reach_the_fit_and_a_fast_dev_run_leaves_nothing(public, tmp_path, capsys):
+    options = ["--optimizer=SGD", "--optimizer.lr=0.25", "--lr_scheduler=StepLR", "--lr_scheduler.step_size=1"]
+    _, name, *overrides = map(str, short_recipe(public, tmp_path, *options))
+    recipe = load_recipe(name, [each for each in overrides if each not in ("--out", str(tmp_path))])
+    (trainer := Trainer(max_epochs=1, enable_checkpointing=False, **QUIET)).fit(recipe.stage.module(), recipe.data)
+    assert isinstance(trainer.optimizers[0], torch.optim.SGD) and trainer.optimizers[0].param_groups[0]["lr"] == 0.025
+    assert recipe.settings["optimizer"]["init_args"]["lr"] == 0.25
+    assert actrec(*short_recipe(public, tmp_path / "out", *options, "--trainer.fast_dev_run=true")) == 0
+    assert "no network was written" in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_it_learns_and_reloads_under_a_plain_trainer(figures, tmp_path):
+    def fitted(lr, pictures):
+        seed_everything(0, verbose=False)
+        clips = PoseSource(Folder(root=figures, group_pattern=BY_ACTOR[1]), frames=4)
+        data = PoseData(sources={"clips": clips}, batch_size=16, epoch_pictures=pictures)
+        model = PoseEstimator(**SMALL_NET, lr=lr)
+        (trainer := Trainer(max_epochs=1, default_root_dir=tmp_path, **QUIET)).fit(model, data)
+        return trainer, model, data, trainer.test(model, data, verbose=False)[0]
+
+    *_, untrained = fitted(0.0, 32)
+    trainer, model, data, scores = fitted(0.01, 1600)
+    assert untrained["test/PCK@0.2"] < 0.4 < 0.6 < scores["test/PCK@0.2"]
+    assert scores["test/MPJPE"] < untrained["test/MPJPE"]
+    loaded = PoseEstimator.load_from_checkpoint(trainer.checkpoint_callback.best_model_path, weights_only=True)
+    assert loaded.layout == PENN13 and Trainer(**QUIET).test(loaded, data, verbose=False) == [scores]
+    assert trainer.predict(loaded, data)[0].points.equal(trainer.predict(model, data)[0].points)
+
+
+def test_a_run_of_format_1_finds_its_pose_network(tmp_path):
+    manifest = json.loads((Path(__file__).parents[1] / "stored_run/run/run.json").read_text())
+    digest = graph_digest(graph := b"a graph")
+    settings = {"frames": 6, "people": 1, "joints": list(PENN13), "solid": True, "size": 64, "digest": digest}
+    estimator = {"class_path": "actrec.pose.trained.TrainedPose", "init_args": settings}
+    assert manifest["format"] == 1
+    manifest["joints"]["init_args"]["estimator"] = estimator
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    (tmp_path / "pose").mkdir()
+    (tmp_path / "pose/pose.onnx").write_bytes(graph)
+    (tmp_path / "pose/pose.json").write_text(json.dumps({"format": 1, "digest": digest, "solid": True}))
+    found = restored(from_spec(Run(tmp_path).manifest["joints"]), tmp_path).estimator
+    assert found == TrainedPose(frames=6, joints=PENN13, has_3d=True, size=64, digest=digest)
+    assert found.held.graph == graph
 
 
 def test_a_damaged_cached_picture_is_cut_again(public):
     def picture():
-        return Path(examples_of("paper", "--data.root", public)["ntu"].train.paths[0])
+        return Path(gathered("paper", "--data.root", public).examples["ntu"].train.paths[0])
 
     whole = picture().read_bytes()
     picture().write_bytes(whole[:200])
@@ -139,20 +218,30 @@ def test_a_damaged_cached_picture_is_cut_again(public):
 
 
 def test_scores_count_the_known_joints_alone(tmp_path):
-    class Still(torch.nn.Module):
+    class Still(PoseEstimator):
         """Puts every joint at the hips, in the middle of the crop."""
 
-        design = PoseDesign(joints=(), backbone="", size=32, stride=4, deepest=4, width=1, blocks=1)
-
         def forward(self, crops):
-            return None, [Estimate(None, torch.full((1, 5, 2), 0.5), torch.zeros(1, 5, 3), None)]
+            return Estimate(None, torch.full((len(crops), 5, 2), 0.5), torch.zeros(len(crops), 5, 3), None)
+
+    class Given(PictureData):
+        def __init__(self, *targets):
+            self.pictures = Pictures([str(tmp_path / "one.jpg")] * len(targets), np.concatenate(targets), layout)
+
+        def examples(self):
+            return Examples(self.pictures, self.pictures, "this test")
 
     write_picture(tmp_path / "one.jpg")
     world = np.array([[[0, 0, 0], [0.1, 0.1, 0], [-0.3, -0.4, 0], [0.3, 0.4, 0], [9, 9, 9]]])
     layout = ("pelvis", "spine", "head", "left_ankle", "nose")
     targets = make_targets(layout, world[..., 0] < 9, 32 + 50 * world[..., :2], world)
-    scores = score(Still(), Pictures([str(tmp_path / "one.jpg")], targets, layout), 4, CPU)
+    in_2d = make_targets(layout, world[..., 0] < 9, 32 + 50 * world[..., :2], None)
+    sources = {"mixed": PoseSource(Given(targets, in_2d)), "2D": PoseSource(Given(in_2d))}
+    model, data = Still(**SMALL_NET, joints=list(layout)), PoseData(sources=sources, batch_size=1)
+    logged = Trainer(**QUIET).test(model, data, verbose=False)
+    scores, only_2d = ({name.split("/")[1]: value for name, value in each.items()} for each in logged)
     assert scores == pytest.approx({"PCK@0.05": 1 / 4, "PCK@0.2": 2 / 4, "MPJPE": (141.42 + 1000) / 4}, abs=0.01)
+    assert math.isnan(only_2d["MPJPE"])
 
 
 @pytest.mark.parametrize(
@@ -184,8 +273,9 @@ def test_real_mpii_people_stand_upright(real_data):
     [
         (["nonesuch"], "one of demo, folder, paper"),
         (["demo", "--sources.clip.share=1"], "Its sources are clips"),
-        (["demo", "--sources.clips.share=-1"], "share is -1"),
+        (["demo", "--sources.clips.share=-1"], "sources.clips: share is -1"),
         (["demo", "--sources.clips=null"], "no source to train on"),
+        (["demo", "--batch_size=0"], "batch_size is 0"),
         (["demo", "--model.sise=64"], "sise"),
         (["paper", "--data.root=nowhere"], "sources.ntu: "),
     ],
@@ -217,7 +307,7 @@ def test_the_estimator_gives_the_trained_networks_joints(network, figures):
     scores = json.loads((network / "scores.json").read_text())["sources"]["clips"]
     assert (scores["train_pictures"], scores["held_out_pictures"]) == (256, 128) and scores["PCK@0.2"] > 0.8
     estimator, rgb = TrainedPose.load(network), read_frames(figures / "wave/actor01_take0.mp4", [0, 1])
-    net = load_pose_net(network, PoseDesign(**estimator.held.card["net"])).eval()
+    net = load_pose_net(network).eval()
     square = Square(128, 96, 150)
     expected = net(torch.tensor(square.cut(rgb[0], 32)).float()[None])[1][-1].points[0].detach().numpy()
     np.testing.assert_allclose(estimator.locate(rgb[0], square).image[0, 0], square.to_image(expected), atol=0.05)
@@ -256,4 +346,14 @@ def test_end_to_end_training_can_start_from_it(network, figures, tmp_path):
     assert actrec("experiment", "end_to_end", *data, "--out", tmp_path, *TINY, *SMALL_ARGS, *start) == 0
     assert "trained on 16 of the 24 test clips" in (tmp_path / "results.json").read_text()
     frozen = Recognizer.load(tmp_path, 0).ensemble.models[0].classifiers["separate"].net.pose
-    torch.testing.assert_close(frozen.state_dict(), load_pose_net(network, frozen.design).state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(frozen.state_dict(), load_pose_net(network).state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_started_from_it_needs_its_folder_no_more(network, figures, tmp_path):
+    own, data = shutil.copytree(network, tmp_path / "own"), Folder(root=figures, group_pattern=BY_ACTOR[1])
+    model = EndToEnd(pose_from=own, pose_share=0, frame_size=48, frames=4, window=2, width=8)
+    (trainer := Trainer(max_steps=2, default_root_dir=tmp_path, **QUIET)).fit(model, data)
+    shutil.rmtree(own)
+    loaded = EndToEnd.load_from_checkpoint(trainer.checkpoint_callback.best_model_path, weights_only=True)
+    assert trainer.predict(loaded, data)[0].equal(trainer.predict(model, data)[0])

@@ -1,13 +1,12 @@
 """Pose and action, trained end to end (paper A §1, §3.3)."""
 
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
@@ -18,14 +17,16 @@ from actrec.branches.end_to_end.network import EndToEndNet
 from actrec.errors import ActrecError
 from actrec.features.backbones import Backbone
 from actrec.features.frames import plain_names
+from actrec.layers.base import Net
 from actrec.layers.classifier import Classifier
-from actrec.layers.sampling import Segments, Windows
+from actrec.layers.sampling import Sampler, Segments, Windows
 from actrec.layouts import Layout
 from actrec.pose.anatomy import anatomy
-from actrec.pose.trainable.crops import cut, recolour
-from actrec.pose.trainable.module import SMALL_MOBILENET, augmented_loss, named_joints, warm_cosine
+from actrec.pose.trainable.crops import cut, random_squares, recolour
+from actrec.pose.trainable.module import PoseModule, augmented_loss
 from actrec.pose.trainable.network import PoseDesign, PoseNet, load_pose_net, require_buildable
-from actrec.pose.trainable.targets import KNOWN_3D, matching, random_square
+from actrec.pose.trainable.pictures import PoseBatch
+from actrec.pose.trainable.targets import KNOWN_3D, matching, named_joints
 from actrec.pose.trained import TrainedPose
 from actrec.training.dataset import Batch, DataSpec
 
@@ -37,17 +38,11 @@ class Phase(IntEnum):
 
 
 @dataclass(kw_only=True, eq=False)
-class EndToEnd(Branch):
+class EndToEnd(Branch, PoseModule):
     """One network from frames to joints to the action. It trains the pose, then the action heads, then both.
 
     Args:
-        pose_from: A folder that `actrec pose` wrote, to start from. Its settings replace the next eight.
-        joints: A layout such as penn13, or a list of names. None: the main joints of the run's joints.
-        backbone: A timm model.
-        pretrained: False starts from random weights, and downloads nothing.
-        size: The side of the pose network's input.
-        stride: Pixels of that input to a cell of the probability maps.
-        deepest: The stride of the backbone's last feature maps that are read.
+        pose_from: A folder that `actrec pose` wrote, to start from. Its settings replace the pose network's.
         pose_width: Channels in the pose network's prediction blocks.
         pose_blocks: The pose network's prediction blocks.
         frame_size: The longer side of the frames that crops are cut from.
@@ -64,20 +59,15 @@ class EndToEnd(Branch):
         dropout: The share of the backbone's channels that the appearance head loses in training.
         mirror: Mirror half of the training clips. Turn it on only where no class depends on left and right.
         pose_share: The share of the steps that trains the pose network alone. It may be 0 with `pose_from`.
-        last_share: The share of the steps in the last stage.
-        last_rate: The last stage's learning rate, as a share of `lr`.
-        end_to_end: False keeps the pose network frozen in the last stage, which is separate training.
+        last_share: The share of the steps in the last phase.
+        last_rate: The last phase's learning rate, as a share of `lr`.
+        end_to_end: False keeps the pose network frozen in the last phase, which is separate training.
         pose_weight: The weight of the pose loss beside the action loss, when both parts train.
         pose_frames: Frames of each clip in a step of the pose loss.
     """
 
     pose_from: str | None = None
-    joints: list[str] | str | None = None
-    backbone: str = SMALL_MOBILENET
-    pretrained: bool = True
     size: int = 64
-    stride: int = 4
-    deepest: int = 16
     pose_width: int = 32
     pose_blocks: int = 2
     frame_size: int = 128
@@ -101,6 +91,7 @@ class EndToEnd(Branch):
     lr: float = 5e-3
 
     def __post_init__(self) -> None:
+        self.pose_from = self.pose_from and str(self.pose_from)  # a Path would keep a checkpoint from loading
         super().__post_init__()
         if self.pose_share + self.last_share > 1 or self.pose_share == 1:
             raise ActrecError("pose_share and last_share leave no steps for the action. Make their sum less than 1.")
@@ -108,7 +99,6 @@ class EndToEnd(Branch):
             raise ActrecError("pose_share is 0, so nothing would teach the joints. Raise it, or give pose_from.")
         if min(self.window, self.pose_frames) < 2 or self.frame_size < 16 or self.fps == 0:
             raise ActrecError("Make window and pose_frames at least 2, frame_size at least 16, and fps more than 0.")
-        self._design(named_joints(self.joints or "penn13"))  # to refuse bad settings before the data is read
 
     @cached_property
     def pose_start(self) -> TrainedPose | None:
@@ -122,7 +112,7 @@ class EndToEnd(Branch):
 
     def extractor(self) -> SmallFrames:
         if not self.pose_start:  # a wrong folder or backbone is refused before any work
-            require_buildable(self._design(()), self.pretrained)
+            require_buildable(self.design(), self.pretrained)
         return SmallFrames(frames=self.frames, fps=self.fps, size=self.frame_size)
 
     def supervision(self) -> JointTargets | None:
@@ -132,32 +122,30 @@ class EndToEnd(Branch):
     def epochs(self, clips: int) -> int:
         return 30
 
-    def _design(self, layout: Layout) -> PoseDesign:
-        return PoseDesign(
-            joints=layout,
-            backbone=self.backbone,
-            size=self.size,
-            stride=self.stride,
-            deepest=self.deepest,
-            width=self.pose_width,
-            blocks=self.pose_blocks,
-        )
+    def design(self, layout: Layout = ()) -> PoseDesign:
+        width, blocks = self.pose_width, self.pose_blocks
+        return PoseDesign(layout, self.backbone, self.size, self.stride, self.deepest, width, blocks)
 
     def _pose_net(self, given: Layout) -> PoseNet:
-        if self.pose_from and (start := self.pose_start):
-            design = PoseDesign(**start.held.card["net"] | {"joints": start.joints})
-            return load_pose_net(Path(self.pose_from).expanduser(), design)
+        """Without `joints`, it learns the main joints of those given."""
+        if self.pose_from:
+            return load_pose_net(Path(self.pose_from).expanduser())
         names = plain_names(given)
         layout = named_joints(self.joints or [names[joint] for joint in anatomy(given).main])
         if lacking := [name for name in layout if name not in names]:
             raise ActrecError(f"The run's joints lack {', '.join(lacking)}. Choose `joints` from {', '.join(names)}.")
-        return PoseNet(self._design(layout), self.pretrained)
+        return PoseNet(self.design(layout), self.pretrained)
 
     def make_classifier(self, spec: DataSpec) -> Classifier:
-        pose = self._pose_net(spec.layout or ())
+        pose = self._pose_net(spec.layout)
         net = self.make_net(EndToEndNet, spec, design=pose.design)
         net.pose = pose
         return Classifier(Windows(self.window, self.window // 2 if self.multi_clip else None), net)
+
+    def build(self, spec: DataSpec, sampler: Sampler, net: Net) -> None:  # type: ignore[override]
+        super().build(spec, sampler, net)
+        picks = torch.from_numpy(matching(spec.layout, self.net.design.joints))
+        self.register_buffer("joint_picks", picks[..., None], persistent=False)
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
         """Nothing is fitted here: it refuses data that cannot teach what the settings ask for."""
@@ -171,13 +159,16 @@ class EndToEnd(Branch):
             if not any(each[..., KNOWN_3D].any() for each in targets):
                 raise ActrecError("dimensions is 3, and no joints are in metres along the camera's axes. Make it 2.")
 
-    def phase_at(self, step: int) -> tuple[Phase, float]:
-        """The stage, and the share of it that is done. The step alone decides it, so a checkpoint resumes it."""
-        steps = max(int(self.trainer.estimated_stepping_batches), 1)
-        # However few the steps are, the last one trains the heads.
-        edges = 0, min(round(self.pose_share * steps), steps - 1), round((1 - self.last_share) * steps), steps
-        phase = next((each for each in Phase if step < edges[each + 1]), Phase.BOTH)
-        return phase, (step - edges[phase]) / max(edges[phase + 1] - edges[phase], 1)
+    def _edges(self) -> tuple[int, ...]:
+        """The first step of each phase, and the number of steps. However few they are, the last trains the heads."""
+        if not 0 < (steps := self.trainer.estimated_stepping_batches) < float("inf"):
+            raise ActrecError("EndToEnd's phases are shares of its steps. Give the trainer max_epochs or max_steps.")
+        heads = min(round(self.pose_share * steps), int(steps) - 1)
+        return 0, heads, max(round((1 - self.last_share) * steps), heads), int(steps)
+
+    def phase_at(self, step: int) -> Phase:
+        """The step alone decides it, so a checkpoint resumes it."""
+        return Phase(sum(step >= edge for edge in self._edges()[1:-1]))
 
     def _frozen(self, phase: Phase) -> list[nn.Module]:
         if phase is Phase.POSE:
@@ -185,7 +176,7 @@ class EndToEnd(Branch):
         return [] if phase is Phase.BOTH and self.end_to_end else [self.net.pose]
 
     def training_step(self, batch: Batch) -> Tensor:
-        phase, _ = self.phase_at(self.global_step)
+        phase = self.phase_at(self.global_step)
         # Once the heads read the pose network, its batch statistics stay fixed: a clip's frames are too alike.
         self.net.pose.train(phase is Phase.POSE)
         if phase is Phase.POSE:
@@ -201,46 +192,54 @@ class EndToEnd(Branch):
         return loss
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:
-        """With a gradient of zero, weight decay and momentum would still move a frozen part."""
-        for part in self._frozen(self.phase_at(self.global_step)[0]):
-            part.zero_grad(set_to_none=True)
+        """Freezes by dropping gradients. DDP never averages those of a weight that started without `requires_grad`."""
+        for part in self._frozen(self.phase_at(self.global_step)):
+            part.zero_grad(set_to_none=True)  # with a gradient of zero, decay and momentum would still move it
+
+    def on_validation_start(self) -> None:
+        """Until the heads train, validation scores say nothing, so early stopping starts counting after that."""
+        super().on_validation_start()
+        if self.trainer.state.fn == "fit" and self.phase_at(self.global_step - 1) is Phase.POSE:
+            for stopping in self.trainer.early_stopping_callbacks:
+                stopping.best_score = torch.tensor(torch.inf if stopping.mode == "min" else -torch.inf)
 
     def pose_loss(self, batch: Batch) -> Tensor:
         index = Segments(self.pose_frames).pick(batch["lengths"], training=True)[0][:, 0]
         clip = torch.arange(len(index), device=index.device)[:, None]
-        frames, given = (batch[key][clip, index].flatten(0, 1) for key in ("features", "supervision"))  # type: ignore[literal-required]
-        targets = matching(self.spec.layout or (), self.net.design.joints) @ given.float().cpu().numpy()
-        random = np.random.default_rng(int(torch.randint(2**62, ())))
-        squares = torch.tensor([astuple(random_square(each, random)) for each in targets]).float().to(frames.device)
-        crops = cut(frames.float(), squares, self.net.design.size)
-        return augmented_loss(self.net.pose, crops, squares, torch.from_numpy(targets).to(frames.device))
+        frames, given = (each[clip, index].flatten(0, 1).float() for each in (batch["features"], batch["supervision"]))
+        targets = (self.get_buffer("joint_picks") * given[:, None]).sum(2)  # mixed precision would round a matmul
+        crops = cut(frames, squares := random_squares(targets), self.net.design.size)
+        return augmented_loss(self.net.pose, PoseBatch(crops=crops, squares=squares, targets=targets))
 
     def action_loss(self, batch: Batch, tuned: bool) -> Tensor:
         """Every block of both heads is supervised. The boxes are the network's own, as they are in prediction."""
-        frames = self.classifier.sample(batch["features"], batch["lengths"])[0][:, 0]
-        squares = self.net.find(frames)
+        frames = self.training_view(batch)[0]
+        centre, side, _ = self.net.find(frames).split([2, 1, 1], -1)
         shift, zoom, tilt = torch.randn(len(frames), 1, 4, device=frames.device).split([2, 1, 1], -1)
-        side = squares[..., 2:3]
-        tilt = 0.05 * tilt.expand_as(side)
-        squares = torch.cat([squares[..., :2] + 0.04 * shift * side, side * (0.08 * zoom).exp(), tilt], -1)
+        squares = torch.cat([centre + 0.04 * shift * side, side * (0.08 * zoom).exp(), 0.05 * tilt.expand_as(side)], -1)
         crops = recolour(self.net.crop(frames, squares))
         if self.mirror:
-            chosen = torch.rand(len(frames), device=frames.device) < 0.5
-            crops[chosen] = crops[chosen].flip(-2)
-            squares[chosen] = squares[chosen] * squares.new_tensor([-1, 1, 1, -1]) + squares.new_tensor([1, 0, 0, 0])
+            chosen, (x, y, side, angle) = torch.rand_like(zoom) < 0.5, squares.unbind(-1)
+            crops = crops.flip(-2).where(chosen[..., None, None], crops)
+            squares = torch.stack([1 - x, y, side, -angle], -1).where(chosen, squares)
         with torch.set_grad_enabled(tuned):
             images = self.net.describe(crops, squares)
         return self.cross_entropy(self.net.block_logits(*images), batch["targets"]).mean()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        """The base's optimiser, with a schedule for each stage."""
+        """The papers' Adam has no schedule but the last phase's lower rate."""
+        if self.optimizer != "adam":
+            return super().configure_optimizers()
         optimizer = self.make_optimizer()
-
-        def rate(step: int) -> float:
-            phase, done = self.phase_at(step)
-            return (self.last_rate if phase is Phase.BOTH else 1) * (
-                1 if self.optimizer == "adam" else warm_cosine(done)
-            )
-
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
+        schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [self._edges()[Phase.BOTH]], self.last_rate)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def schedule_position(self) -> float:
+        """Each phase goes through the whole schedule."""
+        edges, phase = self._edges(), self.phase_at(self.global_step)
+        return edges[-1] * (self.global_step - edges[phase]) / max(edges[phase + 1] - edges[phase], 1)
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        for group in scheduler.optimizer.param_groups:  # timm's schedules multiply the rate by this
+            group["lr_scale"] = self.last_rate if self.phase_at(self.global_step) is Phase.BOTH else 1
+        super().lr_scheduler_step(scheduler, metric)

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from actrec.branches.appearance.network import AppearanceBlocks
 from actrec.layers.base import Net
-from actrec.pose.squares import ROOM
-from actrec.pose.trainable.crops import cut, to_frame
+from actrec.pose.trainable.crops import bounds, cut, to_frame, upright_squares
 from actrec.pose.trainable.network import PoseDesign, PoseNet
 
 _LEAST_SIDE = 0.1  # of the frame
@@ -24,18 +23,19 @@ def person_squares(points: Tensor, seen: Tensor, steps: int, follow: bool) -> Te
 
     One square holds all three poses or, with `follow`, glides through them. With no joint seen, it is the frame.
     """
-    low, high = points.where(seen[..., None], 1.0).amin(2), points.where(seen[..., None], 0.0).amax(2)
+    low, high = bounds(points, seen)
     lowest, highest = low.amin(1, keepdim=True).expand_as(low), high.amax(1, keepdim=True).expand_as(high)
     centres = ((low + high).where((high >= low) & follow, lowest + highest)) / 2
-    extent = (high - low if follow else highest - lowest).amax((1, 2))
-    side = (ROOM * extent).clamp(min=_LEAST_SIDE).where(extent >= 0, 1.0)[:, None, None].expand(-1, steps, 1)
+    extent = (high - low if follow else highest - lowest).amax((1, 2), keepdim=True).expand(-1, steps, 1)
     time = torch.arange(steps, device=points.device)[:, None] * 2 / max(steps - 1, 1)
     weights = (1 - (time - torch.arange(3, device=points.device)).abs()).clamp(min=0)
-    return torch.cat([(weights[..., None] * centres[:, None]).sum(2), side, torch.zeros_like(side)], -1)
+    return upright_squares((weights[..., None] * centres[:, None]).sum(2), extent, _LEAST_SIDE)
 
 
 @dataclass(kw_only=True, eq=False)
 class EndToEndNet(Net):
+    """A pose network and two action heads. `actrec.EndToEnd` describes the fields."""
+
     design: PoseDesign
     pose_head: bool
     dimensions: int
@@ -47,6 +47,7 @@ class EndToEndNet(Net):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.pose, joints = PoseNet(self.design), len(self.design.joints)
+        self.register_buffer("whole_frame", torch.tensor([0.5, 0.5, 1, 0]), persistent=False)
         # What the heads read changes as the pose network learns, so it cannot be standardised beforehand.
         if self.pose_head:
             coordinates = 4 if self.dimensions == 2 else 7
@@ -69,8 +70,8 @@ class EndToEndNet(Net):
     def find(self, frames: Tensor) -> Tensor:
         """The person's (views, steps, 4) squares in (views, steps, side, side, 3), from three whole frames."""
         views, steps = frames.shape[:2]
-        three = frames[:, [0, steps // 2, steps - 1]]
-        whole = frames.new_tensor([0.5, 0.5, 1, 0]).expand(views, 3, 4)
+        three = torch.stack([frames[:, step] for step in (0, steps // 2, steps - 1)], 1)
+        whole = self.get_buffer("whole_frame").expand(views, 3, 4)
         estimate = self.pose(self.crop(three, whole).flatten(0, 1))[1][-1]
         points, seen = estimate.points.unflatten(0, (views, 3)), estimate.in_sight.unflatten(0, (views, 3)) > 0
         return person_squares(points, seen, steps, self.follow)

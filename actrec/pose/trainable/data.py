@@ -1,138 +1,135 @@
-"""Training a pose network on a recipe's sources, and scoring it."""
+"""The LightningDataModule of a pose network: pictures with joints, from any number of sources."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import save
+from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from actrec.console import say
 from actrec.errors import ActrecError
-from actrec.experiment.callbacks import drop_if_damaged
-from actrec.experiment.launch import Ranks
-from actrec.experiment.pose_config import Recipe
 from actrec.features.frames import plain_names
 from actrec.layouts import Layout
-from actrec.pose.squares import ROOM
 from actrec.pose.trainable.clips import clip_examples
-from actrec.pose.trainable.crops import to_crop
-from actrec.pose.trainable.module import PoseEstimator, named_joints
-from actrec.pose.trainable.network import PoseNet
-from actrec.pose.trainable.pictures import Centred, Examples, FreshDraws, Mixture, Pictures, PoseData
-from actrec.pose.trainable.targets import KNOWN, KNOWN_3D, LOCATION, POINT
-from actrec.runs import WEIGHTS
-from actrec.storage.code import training_code
-from actrec.storage.files import digest, write_bytes
-from actrec.training.data import LateLoader
-from actrec.training.engine import Engine
-
-TOLERANCES = (0.05, 0.2)  # of PCK, in longer sides of the true joints' bounds
-_EPOCHS = 20
+from actrec.pose.trainable.pictures import Centred, Examples, FreshDraws, MixedCrops, PictureData
+from actrec.pose.trainable.targets import KNOWN
+from actrec.training.data import ActionData
+from actrec.training.dataset import LateLoader
+from actrec.training.extraction import ONE_CPU, Strategy
 
 
-def gather_examples(recipe: Recipe, ranks: Ranks) -> dict[str, Examples]:
-    """Each source's pictures, in the one layout that the network learns. A share of 0 gives none to train on."""
-    found = {}
-    for name, source in recipe.sources.items():
-        try:
-            data = source.data
-            each = (
-                data.examples()
-                if isinstance(data, PoseData)
-                else clip_examples(data, source.frames, source.fold, ranks)
-            )
-        except ActrecError as error:
-            raise ActrecError(f"sources.{name}: {error}") from error
-        nothing = Pictures([], each.train.targets[:0], each.train.layout)
-        found[name] = each if source.share else replace(each, train=nothing, learnt=[])
-    _require_pictures(recipe, found)
-    layout = _layout(recipe.stage.module(), [each.train for each in found.values() if len(each.train)])
-    for name, each in found.items():
-        found[name] = replace(each, train=each.train.named(layout), held_out=each.held_out.named(layout))
-    _require_pictures(recipe, found)
-    if untaught := lacking(found, KNOWN):
-        raise ActrecError(f"No source teaches {', '.join(untaught)}. Name other joints with --model.joints.")
-    return found
+@dataclass
+class PoseSource:
+    """A dataset, and how a pose network uses it.
+
+    Args:
+        data: Any dataset with video, or one of single pictures.
+        share: Its weight in each batch, against the other sources' shares. 0: it is only scored.
+        frames: Pictures taken from each clip.
+        fold: The fold of the clips' protocol whose test clips are held out, unless the dataset names one.
+    """
+
+    data: ActionData | PictureData
+    share: float = 1.0
+    frames: int = 8
+    fold: int = 0
+
+    def examples(self, strategy: Strategy) -> Examples:
+        data = self.data
+        if isinstance(data, PictureData):
+            found = data.examples()
+        else:
+            found = clip_examples(data, self.frames, self.fold if data.fold is None else data.fold, strategy)
+        return found if self.share else replace(found, train=found.train.take([]), learnt=[])
 
 
-def _require_pictures(recipe: Recipe, found: Mapping[str, Examples]) -> None:
-    for name, each in found.items():
-        if recipe.sources[name].share and not len(each.train):
-            raise ActrecError(
-                f"sources.{name} has no training picture with a person whose joints the network learns. "
-                f"Check its data and --model.joints, or leave it out with --sources.{name}=null."
-            )
+@dataclass(kw_only=True, eq=False)
+class PoseData(LightningDataModule):
+    """Training batches that mix the sources in their shares, and a test loader for each with held-out pictures.
 
+    Args:
+        sources: The sources, by name.
+        batch_size: Pictures in a batch.
+        epoch_pictures: Pictures that an epoch draws, on all devices together.
+        num_workers: Processes that load pictures.
+    """
 
-def _layout(module: PoseEstimator, sources: list[Pictures]) -> Layout:
-    if module.joints:
-        return named_joints(module.joints)
-    chosen = [each for each in sources if each.in_3d] or sources
-    seen = (np.array(plain_names(each.layout))[each.targets[..., KNOWN].any(0)].tolist() for each in chosen)
-    return tuple(dict.fromkeys(name for names in seen for name in names))
+    sources: Mapping[str, PoseSource]
+    batch_size: int = 32
+    epoch_pictures: int = 3200
+    num_workers: int = 0
 
+    def __post_init__(self) -> None:
+        super().__init__()
+        _require_at_least("", self, batch_size=1, epoch_pictures=1, num_workers=0)
+        for name, source in self.sources.items():
+            if not isinstance(source, PoseSource):
+                raise ActrecError(f"sources.{name} is a {type(source).__name__}. Give actrec.PoseSource(dataset).")
+            _require_at_least(f"sources.{name}: ", source, share=0, frames=1, fold=0)
+        self._found: dict[str, Examples] = {}
 
-def lacking(examples: Mapping[str, Examples], channel: int) -> list[str]:
-    """The joints that no training picture has in 2D (KNOWN) or in 3D (KNOWN_3D)."""
-    taught = np.any([each.train.targets[..., channel].any(0) for each in examples.values()], 0)
-    return [name for name, known in zip(next(iter(examples.values())).train.layout, taught, strict=True) if not known]
+    def gather(self, joints: Layout = (), strategy: Strategy = ONE_CPU, training: bool = True) -> None:
+        """Set `examples`, all in one `layout`: `joints`, or else the sources' own. Every rank calls it."""
+        if training and not any(source.share for source in self.sources.values()):
+            raise ActrecError("There is no source to train on. Add one under `sources`, with a share above 0.")
+        for name, source in self.sources.items():
+            try:
+                self._found[name] = self._found.get(name) or source.examples(strategy)
+            except ActrecError as error:
+                raise ActrecError(f"sources.{name}: {error}") from error
+        self.layout = joints or self._own_joints()
+        self.examples = {
+            name: replace(each, train=each.train.named(self.layout), held_out=each.held_out.named(self.layout))
+            for name, each in self._found.items()
+        }
+        for name, each in self.examples.items():
+            if training and self.sources[name].share and not each.train:
+                raise ActrecError(
+                    f"sources.{name} has no training picture with a person whose joints the network learns. "
+                    f"Check its data and --model.joints, or leave it out with --sources.{name}=null."
+                )
+        if training and (untaught := self.lacking(KNOWN)):
+            raise ActrecError(f"No source teaches {', '.join(untaught)}. Name other joints with --model.joints.")
 
+    def _own_joints(self) -> Layout:
+        """Those of the sources that have 3D joints or, if none has, of all."""
+        every = [each.train for each in self._found.values()]
+        chosen = [each for each in every if each.in_3d] or every
+        seen = (np.array(plain_names(each.layout))[each.targets[..., KNOWN].any(0)].tolist() for each in chosen)
+        return tuple(dict.fromkeys(name for names in seen for name in names))
 
-@dataclass(frozen=True)
-class PoseFit:
-    """Calling it trains the network, and saves its weights. Every rank calls it."""
+    def lacking(self, channel: int) -> list[str]:
+        """The joints that no training picture has in 2D (KNOWN) or in 3D (KNOWN_3D)."""
+        taught = np.any([each.train.targets[..., channel].any(0) for each in self.examples.values()], 0)
+        return [name for name, known in zip(self.layout, taught, strict=True) if not known]
 
-    recipe: Recipe
-    train: dict[str, Pictures]
-    folder: Path
+    def setup(self, stage: str) -> None:
+        assert self.trainer is not None
+        module = self.trainer.lightning_module
+        self._size, self._rank, self._ranks = module.size, self.trainer.global_rank, self.trainer.world_size
+        self.gather(module.layout, self.trainer.strategy, stage == "fit")
 
-    @property
-    def checkpoint(self) -> Path:
-        sources = [(each.paths, hashlib.sha256(each.targets.tobytes()).hexdigest()) for each in self.train.values()]
-        return self.folder / f"{digest(self.recipe.settings, sources, training_code(PoseEstimator.__module__))}.ckpt"
-
-    def __call__(self, device: torch.device) -> None:
-        recipe, sources = self.recipe, list(self.train.values())
-        engine = Engine(
-            recipe.stage, self.checkpoint, recipe.seed_everything, recipe.name, use_distributed_sampler=False
-        )
-        module, trainer = engine.module, engine.trainer
-        module.build(sources[0].layout)
-        shares = [recipe.sources[name].share for name in self.train]
-        draws = -(-recipe.epoch_pictures // (recipe.batch_size * trainer.world_size)) * recipe.batch_size
-        loader = LateLoader(
-            Mixture(sources, shares, module.size, draws, recipe.seed_everything),
-            recipe.batch_size,
-            sampler=FreshDraws(draws, trainer.global_rank, trainer.world_size),
-            num_workers=recipe.num_workers,
+    def train_dataloader(self) -> DataLoader:
+        shares = [(self.examples[name].train, each.share) for name, each in self.sources.items() if each.share]
+        draws = -(-self.epoch_pictures // (self.batch_size * self._ranks)) * self.batch_size
+        return LateLoader(
+            MixedCrops(shares, self._size, draws, torch.initial_seed()),
+            batch_size=self.batch_size,
+            sampler=FreshDraws(range(draws * self._ranks), self._ranks, self._rank),  # type: ignore[arg-type]
+            num_workers=self.num_workers,
             generator=torch.Generator(),  # starting workers must not move the global one
         )
-        engine.fit(loader, _EPOCHS, "--model.lr")
-        if trainer.is_global_zero:
-            weights = {name: value.cpu().contiguous() for name, value in module.net.state_dict().items()}
-            write_bytes(self.folder / WEIGHTS, save(weights))
 
-    def run(self, ranks: Ranks) -> None:
-        drop_if_damaged(checkpoint := self.checkpoint)
-        if checkpoint.exists():
-            say("Training goes on from its last checkpoint.")
-        ranks.run([self] * ranks.count)
+    def test_dataloader(self) -> list[DataLoader]:
+        held_out = (Centred(each.held_out, self._size) for each in self.examples.values() if each.held_out)
+        return [DataLoader(each, batch_size=self.batch_size, num_workers=self.num_workers) for each in held_out]
+
+    def predict_dataloader(self) -> list[DataLoader]:
+        return self.test_dataloader()
 
 
-@torch.inference_mode()
-def score(net: PoseNet, pictures: Pictures, batch_size: int, device: torch.device) -> dict[str, float | None]:
-    """PCK in 2D and MPJPE in millimetres from the hips, over the joints in sight, given each person's true square."""
-    net, errors, solid_errors = net.eval().to(device), [torch.empty(0)], [torch.empty(0)]
-    for batch in DataLoader(Centred(pictures, net.design.size), batch_size):
-        targets, estimate = to_crop(batch["targets"], batch["squares"]), net(batch["crops"].to(device).float())[1][-1]
-        in_sight = (targets[..., KNOWN] > 0) & (batch["targets"][..., 0] >= 0)
-        errors.append(ROOM * (estimate.points.cpu() - targets[..., POINT]).norm(dim=-1)[in_sight])
-        gaps = (estimate.locations.cpu() - targets[..., LOCATION]).norm(dim=-1)
-        solid_errors.append(1000 * gaps[in_sight & (targets[..., KNOWN_3D] > 0)])
-    flat = torch.cat(errors)
-    values = {f"PCK@{each}": (flat <= each).float() for each in TOLERANCES} | {"MPJPE": torch.cat(solid_errors)}
-    return {name: float(each.mean()) if len(each) else None for name, each in values.items()}
+def _require_at_least(where: str, settings: object, **least: int) -> None:
+    for name, bound in least.items():
+        if not bound <= (value := getattr(settings, name)) < 2**32:
+            raise ActrecError(f"{where}{name} is {value}. Give a number from {bound} to {2**32 - 1}.")

@@ -15,15 +15,17 @@ from actrec.errors import ActrecError, BadFile
 from actrec.features.backbones import Backbone, create_timm_model
 from actrec.features.backbones.sizes import require_size
 from actrec.layouts import Layout
+from actrec.pose.anatomy import anatomy
+from actrec.pose.trained import TrainedPose
 from actrec.runs import WEIGHTS
 from actrec.storage.specs import Part
 
 _LEAST_CELLS = 4
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class PoseDesign(Part):
-    """All that rebuilds a pose network but its weights. `actrec.PoseEstimator` describes the fields."""
+    """All that rebuilds a pose network but its weights. `PoseModule` and `PoseEstimator` describe the fields."""
 
     joints: Layout
     backbone: str
@@ -91,12 +93,14 @@ class PoseBlock(nn.Module):
 class PoseNet(nn.Module):
     mean: Tensor
     std: Tensor
+    twins: Tensor  # the index of each joint's twin on the other side
 
     def __init__(self, design: PoseDesign, pretrained: bool = False) -> None:
         super().__init__()
         self.design, self.backbone = design, _backbone(design, pretrained)
         self.register_buffer("mean", 255 * torch.tensor(self.backbone.pretrained_cfg["mean"]))
         self.register_buffer("std", 255 * torch.tensor(self.backbone.pretrained_cfg["std"]))
+        self.register_buffer("twins", torch.tensor(anatomy(design.joints).mirror), persistent=False)
         self.channels = sum(self.backbone.feature_info.channels())
         self.entry = _layer(self.channels, design.width, kernel=1)
         self.stack = nn.ModuleList(PoseBlock(design.width, len(design.joints)) for _ in range(design.blocks))
@@ -154,9 +158,10 @@ def _feature_maps(design: PoseDesign, size: int, pretrained: bool) -> Any:
     return create(pretrained=pretrained, out_indices=wanted)
 
 
-def load_pose_net(folder: Path, design: PoseDesign) -> PoseNet:
-    """With the weights that `actrec pose` wrote."""
-    net = PoseNet(design)
+def load_pose_net(folder: Path) -> PoseNet:
+    """The network that `actrec pose` wrote."""
+    trained = TrainedPose.load(folder)
+    net = PoseNet(PoseDesign(**trained.held.card["net"] | {"joints": trained.joints}))
     try:
         net.load_state_dict(load_file(folder / WEIGHTS))
     except (OSError, RuntimeError, SafetensorError) as error:

@@ -6,8 +6,9 @@ hips, along the picture's right, its down and away from the camera; and whether 
 
 import numpy as np
 
+from actrec.errors import ActrecError
 from actrec.features.frames import plain_names
-from actrec.layouts import KINECT20, KINECT25, Layout
+from actrec.layouts import KINECT20, KINECT25, LAYOUTS, Layout
 from actrec.pose.anatomy import anatomy
 from actrec.pose.squares import Square
 
@@ -18,7 +19,6 @@ _OUT_OF_SIGHT = -9.0  # outside any square that a network is shown
 _MIRRORED = (KINECT20, KINECT25)  # a Kinect's pictures are mirror images
 _LEAST_CORRELATION = 0.7
 _METRES = (0.2, 3.0)  # the extent of a body
-_LEAST_SIDE = 0.02  # of the picture
 
 
 def make_targets(layout: Layout, seen: np.ndarray, image: np.ndarray, world: np.ndarray | None) -> np.ndarray:
@@ -49,11 +49,20 @@ def _centred(points: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return (points - points.sum(1, keepdims=True) / seen.sum(1).clip(1)[:, None, None]) * seen[..., None]
 
 
+def named_joints(joints: list[str] | str) -> Layout:
+    if isinstance(joints, str) and joints not in LAYOUTS:
+        raise ActrecError(f"joints is {joints!r}. Give a list of names, or one of {', '.join(LAYOUTS)}.")
+    layout = plain_names(LAYOUTS[joints] if isinstance(joints, str) else tuple(joints))
+    if len(set(layout)) < max(len(layout), 2):
+        raise ActrecError(f"joints is {list(layout)}. Name two joints or more, each once.")
+    return layout
+
+
 def matching(layout: Layout, wanted: Layout) -> np.ndarray:
     """The (wanted, layout) matrix that picks joints by name. A joint that `layout` lacks gets zeros: unknown."""
     names = plain_names(layout)
-    rows = [np.arange(len(names)) == (names.index(name) if name in names else -1) for name in plain_names(wanted)]
-    return np.array(rows, np.float32)
+    columns = [names.index(name) if name in names else -1 for name in plain_names(wanted)]
+    return np.equal.outer(columns, range(len(names))).astype(np.float32)
 
 
 def as_fractions(targets: np.ndarray, width: int, height: int) -> np.ndarray:
@@ -63,24 +72,3 @@ def as_fractions(targets: np.ndarray, width: int, height: int) -> np.ndarray:
     moved = targets.copy()
     moved[:, POINT] = np.where(inside, (points - (whole.x, whole.y)) / whole.side + 0.5, _OUT_OF_SIGHT)
     return moved
-
-
-def person_square(targets: np.ndarray) -> Square:
-    """The square round the joints in sight, in the fractions that (joints, 7) is in. With none, the whole picture."""
-    points = targets[(targets[:, KNOWN] > 0) & (targets[:, 0] >= 0), POINT]
-    return Square.holding(points, _LEAST_SIDE) if len(points) else Square.whole(1, 1)
-
-
-def random_square(targets: np.ndarray, random: np.random.Generator) -> Square:
-    """A training view. A network needs all three kinds: to place the joints, to find a person, and to find nobody."""
-    person, kind = person_square(targets), random.random()
-    if kind < 0.6:
-        side = person.side * np.exp(random.uniform(-0.2, 0.3))
-        right, down = random.normal(0, 0.06 * side, 2)
-        return Square(person.x + right, person.y + down, side, random.normal(0, 0.15))
-    if kind < 0.9:
-        side = person.side * max(1.1 / person.side, 1) ** np.sqrt(random.random())
-        right, down = random.uniform(-0.5, 0.5, 2) * (side - 0.7 * person.side)
-        return Square(person.x + right, person.y + down, side)
-    x, y = random.uniform(0.1, 0.9, 2)
-    return Square(x, y, person.side * random.uniform(0.5, 1.5))
