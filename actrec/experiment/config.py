@@ -16,6 +16,7 @@ from actrec.errors import ActrecError
 from actrec.experiment.recipe import KINDS, read_config
 from actrec.experiment.stage import StageConfig, refusal
 from actrec.fusion import Fusion
+from actrec.pose.choice import folder_first
 from actrec.storage.migrations import SPLIT_OFF
 from actrec.training.data import ActionData
 
@@ -107,6 +108,7 @@ def argument(key: str, value: str) -> str:
     setting = key.rpartition(".")[2]
     own = key.replace(".init_args", "") == f"data.{setting}"
     if own and setting in (*_PATHS, "group_pattern") and value != "null":
+        value = folder_first(value) if setting == "estimator" else value
         return as_config({"data": {"init_args": {setting: value}}})  # YAML would take "[old]" for a list
     return f"--{key}={value}"
 

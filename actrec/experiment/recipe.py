@@ -13,6 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from actrec.errors import BadFile
+from actrec.pose.choice import folder_first
 from actrec.storage.files import write_bytes
 from actrec.storage.migrations import upgrade_recipe
 
@@ -63,6 +64,8 @@ def _merged(name: str, folder: Path, package: str, earlier: DictConfig | None = 
     for part in _parts(content, shares_model=package == "experiments"):
         if loose := {key: part.pop(key) for key in list(part) if key not in ("class_path", "init_args")}:
             part["init_args"] = loose | (part.get("init_args") or {})
+        if "estimator" in (settings := part.get("init_args") or {}):
+            settings["estimator"] = folder_first(settings["estimator"])
     (content := upgrade_recipe(content)).pop("extends", None)
     for stage, (setting, value) in product(parent.get("branches") or (), (content.get("model") or {}).items()):
         inherited = OmegaConf.select(parent, f"branches.{stage}.model.init_args") or {}
