@@ -5,15 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from actrec.layouts import Layout
 from actrec.pose.detection import PEAKS, Detection
-from actrec.pose.tracking import Track, Tracker, follow
+from actrec.pose.tracking import Track, Tracker
 from actrec.records import Skeleton
 
 _SHAPES = {"confidence": (), "world": (3,), "image": (2,), "heat": (PEAKS, 3)}  # of one joint
 
 
-def track_clip(tracker: Tracker, frames: Sequence[np.ndarray], layout: Layout, in_3d: bool = True) -> Skeleton:
+def track_clip(tracker: Tracker, frames: Sequence[np.ndarray]) -> Skeleton:
     """Give the joints of a new tracker's people in these frames. Where nobody is seen, all arrays hold 0."""
     poses, tracks = [], {}
     beside: dict[int, set[int]] = defaultdict(set)  # a track itself forgets those that have ended
@@ -23,6 +22,7 @@ def track_clip(tracker: Tracker, frames: Sequence[np.ndarray], layout: Layout, i
             tracks[i] = track
             beside[i] |= track.beside
     _follow_backwards(tracker, frames, poses, tracks)
+    layout, in_3d = tracker.estimator.layout, "3D joints" in tracker.estimator.spaces
     shape = tracker.people, len(frames), len(layout)
     arrays = {name: np.zeros(shape + each, np.float32) for name, each in _SHAPES.items() if in_3d or name != "world"}
     for (person, frame), pose in _assign_rows(poses, tracks, beside, tracker.people).items():
@@ -43,7 +43,7 @@ def _follow_backwards(
         for i, later in poses[index + 1].items():
             ahead = sum(not tracks[j].activity.stood_by(tracks[i].activity) for j in here)
             if i not in here and ahead < tracker.people:
-                pose = follow(tracker.network, frames[index], later.square)
+                pose = tracker.follow(frames[index], later.square)
                 if pose and not any(pose.coincides(other) for other in here.values()):
                     here[i] = pose
 

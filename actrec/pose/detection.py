@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
@@ -45,11 +44,3 @@ class Detection:
         """Do the trunks lie on each other? Either may have left and right swapped, so pairs are averaged."""
         gaps = [self.joints((part,)).mean(axis=0) - other.joints((part,)).mean(axis=0) for part in ("shoulder", "hip")]
         return bool(np.linalg.norm(gaps, axis=1).min() < 0.08 * max(self.square.side, other.square.side))
-
-
-class Network(Protocol):
-    """What the tracker needs of an `Estimator`."""
-
-    def detect(self, rgb: np.ndarray, view: Square) -> list[Square]: ...
-
-    def follow(self, rgb: np.ndarray, square: Square) -> Detection | None: ...

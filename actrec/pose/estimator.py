@@ -37,6 +37,11 @@ class Estimator(Part):
     people: int = 1
 
     def __post_init__(self) -> None:
+        if "__init__" in vars(kind := type(self)) and "__dataclass_fields__" not in vars(kind):
+            raise ActrecError(
+                f"{kind.__name__} has its own __init__, so a run cannot rebuild it. "
+                "Make its settings the fields of a @dataclass(frozen=True, kw_only=True)."
+            )
         check_people(self.people)
         if self.frames < 1:
             raise ActrecError(f"frames is {self.frames}. Give 1 or more.")
@@ -60,25 +65,35 @@ class Estimator(Part):
 
     def detect(self, rgb: np.ndarray, view: Square) -> list[Square]:
         """Give a square for each candidate person in `view`, the likeliest first."""
-        square = _square_of(self.locate(rgb, view))
+        square = self._square_of(self.locate(rgb, view))
         return [square] if square else []
 
     def follow(self, rgb: np.ndarray, square: Square) -> Detection | None:
         """Give the pose of the person in or near `square`, if there is one."""
         for _ in range(_PASSES):
-            if (found := _square_of(skeleton := self.locate(rgb, square))) is None:
+            if (found := self._square_of(skeleton := self.locate(rgb, square))) is None:
                 return None
             looked, square = square, found
             if square.matches(looked):
                 break
         return Detection(skeleton, square)
 
+    def _square_of(self, skeleton: Skeleton) -> Square | None:
+        """Where to look for this person next. None if nobody is there."""
+        shape, seen = (1, 1, len(self.layout)), skeleton.confidence > 0
+        if skeleton.image is None or (seen.shape, skeleton.image.shape) != (shape, (*shape, 2)):
+            raise ActrecError(f"{type(self).__name__}.locate must give confidence {shape} and image {(*shape, 2)}.")
+        if seen.mean() < _LEAST_JOINTS:
+            return None
+        square = Square.holding(skeleton.image[seen], _LEAST_SIDE)
+        return replace(square, side=_WIDER * square.side)
+
     def tracker(self) -> Tracker:
-        return Tracker(self, self.people)
+        return Tracker(self)
 
     def estimate(self, frames: Sequence[np.ndarray]) -> Skeleton:
         """Give the joints in a clip's (H, W, 3) uint8 frames. Where nobody is seen, all arrays hold 0."""
-        return track_clip(self.tracker(), frames, self.layout, "3D joints" in self.spaces)
+        return track_clip(self.tracker(), frames)
 
     def fingerprint(self) -> str:
         """Identify the weights, if the fields and the class's file do not."""
@@ -99,13 +114,3 @@ class Estimator(Part):
     def restore(self, folder: Path) -> Self:
         """The estimator with the weights that a run or an export holds. Its fields alone only name them."""
         return self
-
-
-def _square_of(skeleton: Skeleton) -> Square | None:
-    """Where to look for this person next. None if nobody is there."""
-    assert skeleton.image is not None
-    seen = skeleton.confidence > 0
-    if seen.mean() < _LEAST_JOINTS:
-        return None
-    square = Square.holding(skeleton.image[seen], _LEAST_SIDE)
-    return replace(square, side=_WIDER * square.side)

@@ -4,16 +4,20 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from actrec.errors import ActrecError
 from actrec.pose.actor import Activity
-from actrec.pose.detection import Detection, Network
+from actrec.pose.detection import Detection
 from actrec.pose.motion import Motion
 from actrec.pose.search import Search
 from actrec.pose.squares import Square
 from actrec.records import Skeleton
+
+if TYPE_CHECKING:
+    from actrec.pose.estimator import Estimator
 
 MAX_PEOPLE = 16
 MAX_GAP = 15  # steps for which a lost person keeps their id
@@ -42,14 +46,13 @@ class Track:
 
 
 class Tracker:
-    """Follows up to `people` people, those who act first. One tracker serves one stream, from one thread at a time.
+    """Follows up to `estimator.people` people, those who act first. It serves one stream, from one thread at a time.
 
     While one of them keeps still and something else moves, it looks there, and may follow one person in reserve.
     """
 
-    def __init__(self, network: Network, people: int = 1) -> None:
-        check_people(people)
-        self.network, self.people = network, people
+    def __init__(self, estimator: "Estimator") -> None:
+        self.estimator, self.people = estimator, estimator.people
         self.tracks: dict[int, Track] = {}
         self._shown: list[int] = []
         self._ids = count()
@@ -83,6 +86,11 @@ class Tracker:
         if not self._lost(MAX_GAP):  # or they would become background as soon as they lay still
             self._motion.learn_background(pose.points for pose in found.values())
         return found
+
+    def follow(self, rgb: np.ndarray, square: Square, clarity: float = _CLARITY_TO_KEEP) -> Detection | None:
+        """Give the pose of a person in or near `square`, if it is this clear."""
+        pose = self.estimator.follow(rgb, square)
+        return pose if pose and pose.clarity >= clarity else None
 
     @property
     def _found(self) -> dict[int, Detection]:
@@ -134,7 +142,7 @@ class Tracker:
             in_reserve = i not in self._shown and track.step == self._step - 1
             if in_reserve and (self._at_rest(track) or self._is_passed(track)):
                 poses[i] = track.pose
-            elif pose := follow(self.network, rgb, track.pose.square):
+            elif pose := self.follow(rgb, track.pose.square):
                 poses[i] = pose
         # Where two tracks meet, the one seen last wins, and then the one that this pose is nearest to.
         for i in sorted(poses, key=lambda i: (-self.tracks[i].step, poses[i].distance(self.tracks[i].pose))):
@@ -155,7 +163,7 @@ class Tracker:
     def _find_more(self, rgb: np.ndarray, lost: list[int]) -> None:
         nearby = [replace(square := self.tracks[i].pose.square, side=1.6 * square.side, angle=0.0) for i in lost]
         for view in nearby + self._search.views(rgb, [pose.square for pose in self._found.values()]):
-            for pose in self._people(rgb, self.network.detect(rgb, view), view in nearby):
+            for pose in self._people(rgb, self.estimator.detect(rgb, view), view in nearby):
                 self._add(pose, self._identify(pose))
                 if len(self._choose()) == self.people:
                     return
@@ -166,7 +174,7 @@ class Tracker:
         for square in detections:
             if any(square.offset(other.square) < 0.1 for other in self._found.values()):
                 continue
-            pose = follow(self.network, rgb, square)
+            pose = self.follow(rgb, square)
             if pose and self._is_new(pose) and (expected or self._is_person(rgb, square, pose)):
                 yield pose
             elif (failures := failures + 1) == _MAX_CANDIDATES:
@@ -183,7 +191,7 @@ class Tracker:
         _, drop = pose.joints(("ankle",)).mean(axis=0) - pose.joints(("hip",)).mean(axis=0)
         if drop > 0.2 * pose.square.side:  # on their feet, so they only stoop
             return True
-        again = follow(self.network, rgb, pose.square, _CLARITY_TO_CONFIRM) if self._motion.steady else None
+        again = self.follow(rgb, pose.square, _CLARITY_TO_CONFIRM) if self._motion.steady else None
         return again is not None and again.square.matches(pose.square)
 
     def _find_fallen(self, rgb: np.ndarray, i: int) -> None:
@@ -195,7 +203,7 @@ class Tracker:
             self._add(track.pose, i)
         elif patch := motion.foreground_patch(track.pose.square, (pose.points for pose in self._found.values())):
             turned = [replace(patch, angle=(2 * self._step + turn) % 8 * _TURN) for turn in range(2)]
-            poses = [follow(self.network, rgb, each, _CLARITY_IN_FOREGROUND) for each in (track.pose.square, *turned)]
+            poses = [self.follow(rgb, each, _CLARITY_IN_FOREGROUND) for each in (track.pose.square, *turned)]
             if fitting := [pose for pose in poses if pose and self._is_fallen(pose, track)]:
                 self._add(max(fitting, key=lambda pose: pose.clarity), i)
 
@@ -226,9 +234,10 @@ class Tracker:
         """A small patch is a limb. A large one may be a body, which the detector overlooks beside a plainer one."""
         for share in (1.0, 0.6):
             view = replace(patch, side=max(patch.side, share * min(self._size)))
-            yield from self._people(rgb, [each for each in self.network.detect(rgb, view) if each.offset(patch) < 0.5])
+            near = [each for each in self.estimator.detect(rgb, view) if each.offset(patch) < 0.5]
+            yield from self._people(rgb, near)
         if patch.side > 0.5 * min(self._size):
-            pose = follow(self.network, rgb, patch, _CLARITY_TO_START_UNLIKELY)
+            pose = self.follow(rgb, patch, _CLARITY_TO_START_UNLIKELY)
             if pose and self._is_new(pose):
                 yield pose
 
@@ -261,12 +270,6 @@ class Tracker:
         if track.activity.acted and in_background <= 1 - _MOST_JOINTS < motion.in_foreground(pose.points):
             track.stood_out = self._step
         track.step = self._step
-
-
-def follow(network: Network, rgb: np.ndarray, square: Square, clarity: float = _CLARITY_TO_KEEP) -> Detection | None:
-    """Give the pose of a person in or near `square`, if it is this clear."""
-    pose = network.follow(rgb, square)
-    return pose if pose and pose.clarity >= clarity else None
 
 
 def check_people(people: int) -> None:

@@ -63,7 +63,9 @@ def fit(served, *callbacks, checkpoint=None, trainer=(), **settings):
     branch, changes = EndToEnd(**SMALL | THIRDS | settings), Changes()
     saves = any(isinstance(each, ModelCheckpoint) for each in callbacks)
     options = QUIET | {"max_epochs": 3, "enable_checkpointing": saves} | dict(trainer)
-    Trainer(callbacks=[changes, *callbacks], **options).fit(branch, served.with_split(served.split), ckpt_path=checkpoint)
+    Trainer(callbacks=[changes, *callbacks], **options).fit(
+        branch, served.with_split(served.split), ckpt_path=checkpoint
+    )
     return branch, changes
 
 
@@ -107,7 +109,16 @@ def test_the_box_comes_from_the_first_middle_and_last_poses():
         ({}, {"pose", "heads"}),
         ({"end_to_end": False}, {"heads"}),
         ({"pose_head": False, "follow": False}, {"pose", "heads"}),
-        ({"trainer": {"precision": "bf16-mixed"}, "mirror": True, "dimensions": 3, "pose_weight": 1, "optimizer": "adam"}, {"pose", "heads"}),
+        (
+            {
+                "trainer": {"precision": "bf16-mixed"},
+                "mirror": True,
+                "dimensions": 3,
+                "pose_weight": 1,
+                "optimizer": "adam",
+            },
+            {"pose", "heads"},
+        ),
     ],
 )
 def test_each_phase_changes_only_its_own_parts(served, settings, last):

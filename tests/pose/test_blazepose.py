@@ -14,9 +14,9 @@ from actrec.errors import ActrecError, BadFile
 from actrec.layouts import BLAZEPOSE33
 from actrec.pose.blazepose import BlazePose
 from actrec.pose.blazepose.networks import ANCHORS, decode_detections, heat_peaks
+from actrec.pose.blazepose.weights import DETECTOR, LANDMARKS, SHA256, read_weights
 from actrec.pose.squares import Square, tiles
 from actrec.pose.tracking import MAX_GAP
-from actrec.pose.blazepose.weights import DETECTOR, LANDMARKS, SHA256, read_weights
 from actrec.readers.video import Video, read_frames
 from actrec.storage.specs import from_spec, to_spec
 

@@ -9,9 +9,10 @@ from scipy.spatial.transform import Rotation
 
 from actrec.errors import ActrecError
 from actrec.features.joints import Joints
+from actrec.layers.skeleton.augment import Augment
+from actrec.layers.skeleton.body import Body
 from actrec.layouts import BLAZEPOSE33, COCO17, KINECT20, LAYOUTS, PENN13
 from actrec.pose.anatomy import anatomy, side_and_part
-from actrec.layers.skeleton.augment import Augment
 from actrec.pose.geometry import axes, best_rotation, hip_axes, mean_shape
 from actrec.records import Skeleton
 
@@ -135,7 +136,7 @@ def augmented(**settings):
     torch.manual_seed(0)
     nothing = Augment(yaw=0, tilt=0, stretch=0, build=0)
     points = torch.tensor(STANDING).float().expand(200, 1, 1, -1, -1)
-    return replace(nothing, **settings)(points, anatomy(PENN13))[:, 0, 0].numpy()
+    return replace(nothing, **settings)(points, Body(PENN13, (1, 13, 5)))[:, 0, 0].numpy()
 
 
 def test_yaw_keeps_heights_and_stays_in_its_range():

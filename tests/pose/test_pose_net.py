@@ -5,14 +5,14 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from actrec.pose.trainable.module import PoseEstimator, pose_loss
 from actrec.errors import ActrecError
-from actrec.pose.trainable.targets import KNOWN, LOCATION, POINT, KNOWN_3D, as_fractions, make_targets, matching
 from actrec.layouts import KINECT20, MPII16, PENN13
-from actrec.pose.trainable.crops import cut, mirror_some, random_squares, to_crop, true_squares
-from actrec.pose.trainable.network import Estimate, PoseNet, soft_argmax
 from actrec.pose.anatomy import anatomy
 from actrec.pose.squares import ROOM, Square
+from actrec.pose.trainable.crops import cut, mirror_some, random_squares, to_crop, true_squares
+from actrec.pose.trainable.module import PoseEstimator, pose_loss
+from actrec.pose.trainable.network import Estimate, PoseNet, soft_argmax
+from actrec.pose.trainable.targets import KNOWN, KNOWN_3D, LOCATION, POINT, as_fractions, make_targets, matching
 from data_modules.demo.figures import Posture, joints
 from tests.fake_datasets import figure, fractions
 
