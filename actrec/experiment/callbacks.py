@@ -58,6 +58,7 @@ class ResumeCheckpoint(ModelCheckpoint):
         seed_everything(int(entropy.generate_state(1)[0]), verbose=False)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        _ = trainer.callback_metrics  # the first rank's progress bar is waiting for the others' share of them
         ends = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs  # a resumed fit would go on
         if trainer.strategy.broadcast((started := time.monotonic()) > self.due) and not ends:
             super().on_train_epoch_end(trainer, module)
