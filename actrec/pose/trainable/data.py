@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -106,7 +107,7 @@ class PoseData(LightningDataModule):
 
     def setup(self, stage: str) -> None:
         assert self.trainer is not None
-        module = self.trainer.lightning_module
+        module: Any = self.trainer.lightning_module
         self._size, self._rank, self._ranks = module.size, self.trainer.global_rank, self.trainer.world_size
         self.gather(module.layout, self.trainer.strategy, stage == "fit")
 
