@@ -14,7 +14,7 @@ from actrec.errors import ActrecError
 _OVERRIDES = (
     "Any setting can be overridden: --data.root DIR, --seed_everything 1, --trainer.max_epochs=5 (every branch), "
     "--branches.pose.model.lr=1e-3 (one branch), --branches.pcnn=null (leave one out). "
-    "--init_from RUN fine-tunes a finished run. As in any LightningCLI there are --config FILE, --optimizer CLASS, "
+    "--init_from RUN fine-tunes a finished run. As in any LightningCLI there are --optimizer CLASS, "
     "--lr_scheduler CLASS, --trainer.callbacks+=CLASS, and --model.help, --trainer.help and --data.help."
 )
 # torch passes on the error of a loading process with its traceback in the message.
@@ -23,6 +23,10 @@ _FROM_A_LOADER = re.compile(r"Caught \w+ in DataLoader worker.*\nactrec\.[\w.]+:
 
 def _path(text: str) -> Path:
     return Path(text).expanduser()
+
+
+def _config(file: str) -> str:
+    return f"--config={file}"
 
 
 def _recipes(package: str = "experiments") -> str:
@@ -35,19 +39,24 @@ def make_parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"actrec {version('actrec')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def configured(name: str, summary: str) -> ArgumentParser:
-        command = commands.add_parser(name, help=summary, description=summary, epilog=_OVERRIDES, allow_abbrev=False)
-        command.add_argument("experiment", metavar="NAME|FILE.yaml", help=f"one of {_recipes()}")
-        command.set_defaults(overrides=[])
+    def add(name: str, summary: str, epilog: str | None = None) -> ArgumentParser:
+        """A command with an epilog takes the overrides that it describes."""
+        command = commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=not epilog)
+        command.set_defaults(**{"overrides": []} if epilog else {})
         return command
 
-    def trained(name: str, summary: str) -> ArgumentParser:
-        command = commands.add_parser(name, help=summary, description=summary)
+    def configured(name: str, summary: str) -> ArgumentParser:
+        command = add(name, summary, _OVERRIDES)
+        command.add_argument("experiment", metavar="NAME|FILE.yaml", help=f"one of {_recipes()}")
+        more = "more settings, over those of NAME and of any earlier file"
+        command.add_argument("--config", action="append", dest="overrides", type=_config, metavar="FILE", help=more)
+        return command
+
+    def trained(name: str, summary: str, epilog: str | None = None) -> ArgumentParser:
+        command = add(name, summary, epilog)
         command.add_argument("run", type=Path, metavar="RUN", help="the folder of a finished run")
         command.add_argument("--fold", type=int, metavar="K", help="use one fold's model, counted from 0")
-        command.add_argument(
-            "--estimate-joints", action="store_true", help="give estimated joints to a model of skeleton files"
-        )
+        command.add_argument("--no-axes-check", action="store_true", help="take skeletons that seem to have other axes")
         return command
 
     experiment = configured("experiment", "train and test the branches and their fusion")
@@ -56,22 +65,18 @@ def make_parser() -> ArgumentParser:
     experiment.add_argument("--no-report", action="store_true", help="do not write RUN/report.html")
     experiment.add_argument("--wandb-frames", action="store_true", help="send the report's frames to W&B")
 
-    summary = "train a pose network, to use in place of BlazePose"
     epilog = "Any setting can be overridden, as in --trainer.max_epochs=5. Use the result with --data.estimator DIR."
-    pose = commands.add_parser("pose", help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+    pose = add("pose", "train a pose network, to use in place of BlazePose", epilog)
     pose.add_argument("experiment", metavar="NAME|FILE.yaml", help=f"one of {_recipes('experiments.pose')}")
     pose.add_argument("--out", type=_path, metavar="DIR", help="the network's folder (default: runs/pose-NAME)")
-    pose.set_defaults(overrides=[])
 
-    summary = "explain a run, or compare several, in one HTML page"
-    report = commands.add_parser("report", help=summary, description=summary)
+    report = add("report", "explain a run, or compare several, in one HTML page")
     report.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="the folders of finished runs")
     report.add_argument("--out", type=Path, metavar="FILE", help="default: RUN/report.html; for several, ./report.html")
     for each in (experiment, report):
         each.add_argument("--examples", type=int, default=6, metavar="N", help="clips shown as frames (default: 6)")
 
     inspect = configured("inspect", "show a dataset's classes, splits, duplicates and bad files")
-    inspect.add_argument("--json", action="store_true", help="print one JSON object")
 
     predict = trained("predict", "name the action in clips")
     predict.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="videos, skeleton files or folders")
@@ -92,23 +97,19 @@ def make_parser() -> ArgumentParser:
         command.add_argument("--per-person", action="store_true", help="follow each person and label each one")
         command.add_argument("--people", type=int, default=4, metavar="N", help="the most people to follow (4)")
 
-    summary = "score a finished run on labelled clips"
     epilog = "Give the clips as --data.root DIR. Other settings of the data follow it, such as --data.manifest FILE."
-    evaluate = commands.add_parser("evaluate", help=summary, description=summary, epilog=epilog, allow_abbrev=False)
-    evaluate.add_argument("run", type=Path, metavar="RUN", help="the folder of a finished run")
-    evaluate.add_argument("--fold", type=int, metavar="K", help="use one fold's model, counted from 0")
-    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
-    evaluate.set_defaults(overrides=[])
+    evaluate = trained("evaluate", "score a finished run on labelled clips", epilog)
 
     export = trained("export", "write a run as ONNX, with a script that predicts without torch")
     export.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
-    for command in (predict, timeline, evaluate, export):
-        command.add_argument("--no-axes-check", action="store_true", help="take skeletons that seem to have other axes")
+    estimate = "give estimated joints to a model of skeleton files"
+    for command in (predict, timeline, export):
+        command.add_argument("--estimate-joints", action="store_true", help=estimate)
 
-    summary = "show how much the feature cache holds, or clear it"
-    cache = commands.add_parser("cache", help=summary, description=summary)
+    cache = add("cache", "show how much the feature cache holds, or clear it")
     cache.add_argument("--clear", action="store_true", help="delete it; runs and downloaded weights stay")
-    cache.add_argument("--json", action="store_true", help="print one JSON object")
+    for command in (inspect, evaluate, cache):
+        command.add_argument("--json", action="store_true", help="print one JSON object")
     return parser
 
 
@@ -126,7 +127,7 @@ def run(argv: list[str]) -> int:
     argv, help_on = _take_help(argv) if argv[:1] == ["experiment"] else (argv, None)
     args, extra = parser.parse_known_args(argv, Namespace(help_on=help_on))
     if "overrides" in args:
-        args.overrides = extra
+        args.overrides = [*args.overrides, *extra]
     elif extra:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     try:

@@ -57,7 +57,7 @@ def _run(plan: Plan, strategy: Strategy, args: Namespace) -> None:
     if not first:
         fit_branches(plan, pending, strategy, lambda _: [])
         return
-    with Dashboard(plan, pending) as dashboard:
+    with Dashboard(plan) as dashboard:
         fit_branches(plan, pending, strategy, dashboard.loggers)
         fit_fusions(plan)
         results = summarise(run)

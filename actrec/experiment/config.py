@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-from jsonargparse import ArgumentError
 from pytorch_lightning.cli import LightningArgumentParser
 
 from actrec.branches.base import BaseBranch
 from actrec.errors import ActrecError
-from actrec.experiment.recipe import KINDS, read_config
-from actrec.experiment.stage import StageConfig, refusal
+from actrec.experiment.recipe import KINDS, class_of, probe_follows, read_config
+from actrec.experiment.stage import StageConfig, parse
 from actrec.fusion import Fusion
 from actrec.storage.migrations import SPLIT_OFF
 from actrec.training.data import ActionData
+
+Overrides = list[tuple[str, str]]
 
 _PATHS = ("root", "manifest", "estimator")
 _FOR_EVERY_BRANCH = ("trainer", "optimizer", "lr_scheduler")
@@ -39,19 +39,16 @@ class Experiment:
 def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
     given = list(pairs(overrides))
     config = read_config(name, later=[value for key, value in given if key == "config"])
-    for_all: dict[str, Any] = {"trainer": {}} | {
-        key: value for key in _FOR_EVERY_BRANCH if (value := config.pop(key, None))
-    }
+    for_all = {"trainer": {}} | {key: value for key in _FOR_EVERY_BRANCH if (value := config.pop(key, None))}
     model = config.pop("model", None) or {}
-    given = _split_off(model, [(key, value) for key, value in given if key != "config"], config.get("branches") or {})
+    given = _for_linear_branches(model, [each for each in given if each[0] != "config"], config.get("branches") or {})
     sections = {f"{kind}.{key}": value for kind in KINDS for key, value in (config.pop(kind, None) or {}).items()}
     sections["fusion"] = config.pop("fusion", {"model": "actrec.Fusion"})
     known = set(sections)
     sections = {key: value for key, value in sections.items() if value is not None}
 
     in_file = [f"--model.{key}={each if isinstance(each, str) else json.dumps(each)}" for key, each in model.items()]
-    shared = []
-    general = []
+    shared, general = [], []
     own: dict[str, list[str]] = {key: [] for key in sections}
     for key, value in given:
         section = next((each for each in own if f"{key}.".startswith(f"{each}.")), None)
@@ -61,7 +58,7 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
             own[section].append(f"--{key.removeprefix(section + '.')}={value}")
         elif key.startswith(("branches", "fusion")):
             raise ActrecError(f"--{key} names no stage of {name}. Its stages are {', '.join(own)}.")
-        elif key.startswith(("trainer.", "model.")) or key.partition(".")[0] in _FOR_EVERY_BRANCH:
+        elif key.startswith("model.") or key.partition(".")[0] in _FOR_EVERY_BRANCH:
             shared.append(f"--{key}={value}")
         else:
             general.append(argument(key, value))
@@ -89,12 +86,16 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
     return Experiment(Path(name).stem, seed, workers, settings["init_from"], data, branches, fusions, settings, off)
 
 
-def _split_off(model: dict[str, Any], given: list[tuple[str, str]], branches: dict[str, Any]) -> list[tuple[str, str]]:
-    """`statistics` and `probe` are no branch's settings. Given as 0 for all branches, they leave out a linear one."""
-    shared = {f"model.{key}": str(model.pop(key)) for key in SPLIT_OFF if key in model} | dict(given)
-    off = [name for key, (name, _) in SPLIT_OFF.items() if shared.get(f"model.{key}") in ("0", "0.0")]
+def _for_linear_branches(model: dict[str, Any], given: Overrides, branches: dict[str, Any]) -> Overrides:
+    """The probe follows a change of the attention branch's features. `statistics=0` and `probe=0` leave them out."""
+    named = [(key.replace(".init_args", ""), value) for key, value in given]
+    changed = ((key.removeprefix("branches.attention.model."), value) for key, value in named if "attention." in key)
+    followed = [(f"branches.probe.model.{key}", value) for key, value in changed if probe_follows(branches, key)]
+    shared = {f"model.{key}": str(model.pop(key)) for key in SPLIT_OFF if key in model} | dict(named)
+    kinds = [kind for key, (_, kind) in SPLIT_OFF.items() if shared.get(f"model.{key}") in ("0", "0.0")]
+    off = [name for name, each in branches.items() if class_of(each) in kinds]
     kept = [each for each in given if not re.search(rf"(^|\.)model\.(init_args\.)?({'|'.join(SPLIT_OFF)})$", each[0])]
-    return kept + [(f"branches.{name}", "null") for name in off if name in branches]
+    return [*followed, *kept, *((f"branches.{name}", "null") for name in off)]
 
 
 def load_data(settings: dict[str, Any] | None, overrides: Sequence[str]) -> ActionData:
@@ -144,16 +145,12 @@ def _general(name: str, args: list[str]) -> tuple[ActionData, dict[str, Any]]:
     parser.add_argument("--workers", type=int | None)
     parser.add_argument("--init_from", type=str | None)
     parser.add_lightning_class_args(ActionData, "data", subclass_mode=True)
-    try:
-        parsed = parser.parse_args(args)
-    except ArgumentError as error:
-        raise refusal(name, error) from error
+    parsed, settings = parse(parser, name, args)
     if parsed.workers is not None and parsed.workers < 1:
         raise ActrecError(f"--workers is {parsed.workers}. Make it at least 1.")
     if not 0 <= parsed.seed_everything < 2**32:
         raise ActrecError(f"--seed_everything is {parsed.seed_everything}. Give a number from 0 to {2**32 - 1}.")
-    data, settings = parser.instantiate(parsed).data, yaml.safe_load(parser.dump(parsed, skip_unset=False))
-    if data is None:
+    if (data := parser.instantiate(parsed).data) is None:
         raise ActrecError(f"{name} names no dataset. Start it with `extends: folder`.")
     pin_paths(data, settings["data"]["init_args"])
     return data, settings
@@ -177,7 +174,7 @@ def _check(name: str, branches: dict[str, StageConfig], fusions: dict[str, Stage
             raise ActrecError(f"{stage.key} has no model. Give it one, such as `model: {{class_path: actrec.Pose}}`.")
     for stage in branches.values():
         stage.module().extractor()
-        stage.trainer_arguments()
+        stage.trainer_arguments()  # it builds the callbacks and loggers
         stage.bare_trainer()
     for stage in fusions.values():
         if unknown := set(stage.module().branches or ()) - set(branches):

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cache
 
 from actrec.errors import ActrecError
 from actrec.experiment.config import Experiment
 from actrec.experiment.fine_tune import FineTune
 from actrec.experiment.fit import Fit
-from actrec.experiment.stage import StageConfig, on_validation
+from actrec.experiment.stage import StageConfig, monitored
 from actrec.features.base import Extractor
 from actrec.features.store import FeatureIndex
 from actrec.records import Fold
@@ -24,17 +23,17 @@ def plan_fits(
     experiment: Experiment, run: Run, extractors: Mapping[str, Extractor], tune: FineTune | None
 ) -> list[Fit]:
     data, prepared, fits = experiment.data, experiment.data.prepared, list[Fit]()
+    modules = {name: experiment.branches[name].module() for name in extractors}
+    code = {name: [training_code(type(each).__module__), each.start_digest] for name, each in modules.items()}
     for number, fold in enumerate(prepared.splits.folds):
         rounds = list(_rounds(data, fold))
         for branch, extractor in extractors.items():
             stage, spec, first = experiment.branches[branch], prepared.spec(extractor), len(fits)
-            supervision, code = _module_facts(stage)
-            indices = [prepared.features[each] for each in (extractor, supervision) if each]
+            indices = [prepared.features[each] for each in (extractor, modules[branch].supervision()) if each]
             start = tune.start(number, branch, stage, spec) if tune else None
-            settings = [stage.settings, data.batch_size, data.epoch_clips, experiment.seed, to_spec(spec), code]
+            settings = [stage.settings, data.batch_size, data.epoch_clips, experiment.seed, to_spec(spec), code[branch]]
             for title, split in rounds:
-                follows = fits[first:] if stage.watches_validation and not split.val else []
-                _require_validation(stage, split, bool(follows))
+                follows = [] if split.val or modules[branch].closed_form else _followed(stage, fits[first:])
                 contents = [_contents(prepared.splits, split, index) for index in indices]
                 key = digest(title, contents, settings, start and start.key, [each.key for each in follows])
                 folder = run.stage(number, branch if title == "final" else f"{branch}.{title}").absolute()
@@ -53,13 +52,15 @@ def _rounds(data: ActionData, fold: Fold) -> Iterator[tuple[str, Fold]]:
     yield "final", final
 
 
-def _require_validation(stage: StageConfig, split: Fold, follows: bool) -> None:
-    if not split.val and on_validation(stage.settings.get("lr_scheduler")):
-        cause = f"{stage.key}: its lr_scheduler monitors validation clips, and the final fit trains on those"
+def _followed(stage: StageConfig, rounds: list[Fit]) -> list[Fit]:
+    """The validation fits from which a fit with no validation clips takes its length."""
+    if monitored(stage.settings.get("lr_scheduler")) == "val":
+        cause = f"{stage.key}: its lr_scheduler monitors validation clips, and the final fit has none"
         raise ActrecError(f"{cause}. Give --data.refit=false, or monitor train/loss.")
-    if not split.val and stage.watches_validation and not follows:
+    if (watched := "val" in map(monitored, stage.specs("callbacks"))) and not rounds:
         cause = f"{stage.key}: a callback monitors validation clips, and none are held out"
         raise ActrecError(f"{cause}. Give --data.val_rounds=1, or monitor train/loss.")
+    return rounds if watched else []
 
 
 def _contents(splits: Splits, split: Fold, index: FeatureIndex) -> str:
@@ -67,10 +68,3 @@ def _contents(splits: Splits, split: Fold, index: FeatureIndex) -> str:
     parts = [[(clip, index.paths.get(clip, "")[-36:]) for clip in ids] for ids in (split.train, split.val, split.test)]
     rows = splits.rows([*split.train, *split.val])
     return digest(parts, [each.tolist() for each in (*splits.targets[rows].nonzero(), splits.groups[rows])])
-
-
-@cache
-def _module_facts(stage: StageConfig) -> tuple[Extractor | None, list[str | None]]:
-    """Its supervision; and the code that a fit runs, with any weights that it starts from."""
-    branch = stage.module()
-    return branch.supervision(), [training_code(type(branch).__module__), branch.start_digest]

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 from importlib.resources import files
 from importlib.resources.abc import Traversable
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from actrec.errors import BadFile
 from actrec.storage.files import write_bytes
-from actrec.storage.migrations import upgrade_recipe
+from actrec.storage.migrations import LINEAR_SETTINGS, upgrade_recipe
 
 KINDS = ("branches", "fusions")
 _SECTIONS = (*KINDS, "sources")  # the last is a pose recipe's
@@ -58,19 +57,52 @@ def _merged(name: str, folder: Path, package: str, earlier: DictConfig | None = 
         stream.seek(0)
         content: Any = OmegaConf.to_container(OmegaConf.load(stream))  # unlike PyYAML, it refuses a repeated key
     extends = content.get("extends")
-    parent = _merged(str(extends), path.parent, package) if extends else earlier or OmegaConf.create()
+    parent = _merged(str(extends), path.parent, package, earlier) if extends else earlier or OmegaConf.create()
     _check(name, content, parent)
     for part in _parts(content, shares_model=package == "experiments"):
         if loose := {key: part.pop(key) for key in list(part) if key not in ("class_path", "init_args")}:
             part["init_args"] = loose | (part.get("init_args") or {})
     (content := upgrade_recipe(content)).pop("extends", None)
-    for stage, (setting, value) in product(parent.get("branches") or (), (content.get("model") or {}).items()):
-        inherited = OmegaConf.select(parent, f"branches.{stage}.model.init_args") or {}
-        if setting in inherited:  # this file's shared settings beat those that a branch inherits
-            OmegaConf.update(parent, f"branches.{stage}.model.init_args.{setting}", value)
-    if "class_path" in (content.get("data") or {}):
-        parent.pop("data", None)  # another dataset takes other settings
-    return OmegaConf.merge(parent, content)  # type: ignore[return-value]
+    inherited: Any = OmegaConf.to_container(parent)
+    _give_way(inherited, content)
+    return OmegaConf.merge(inherited, content)  # type: ignore[return-value]
+
+
+def _give_way(inherited: dict[str, Any], content: dict[str, Any]) -> None:
+    """Change the inherited settings that would defeat this file's."""
+    branches = inherited.get("branches") or {}
+    for key, value in _model_settings(content.get("branches") or {}, "attention").items():
+        if probe_follows(branches, key):
+            branches["probe"]["model"].setdefault("init_args", {})[key] = value
+    for key in ("data", "optimizer", "lr_scheduler"):
+        if "class_path" in (content.get(key) or {}):
+            inherited.pop(key, None)  # another class takes other settings
+    for name, section in branches.items():  # this file's shared settings beat those that a branch inherits
+        own = {"model": _model_settings(branches, name), "trainer": (section or {}).get("trainer") or {}}
+        for part, settings in own.items():
+            settings |= {key: value for key, value in (content.get(part) or {}).items() if key in settings}
+        for key in {"optimizer", "lr_scheduler"} & content.keys() & (section or {}).keys():
+            del section[key]
+
+
+def probe_follows(branches: dict[str, Any], setting: str) -> bool:
+    """Whether the probe reads the attention branch's features, of which this is a setting. One backbone serves both."""
+    attention, probe = (_model_settings(branches, name).get(setting) for name in ("attention", "probe"))
+    return (
+        class_of(branches.get("probe")) == "actrec.FrameProbe"
+        and setting in LINEAR_SETTINGS["probe"]
+        and attention == probe
+    )
+
+
+def class_of(section: dict[str, Any] | None) -> str | None:
+    model = (section or {}).get("model")
+    return model.get("class_path") if isinstance(model, dict) else None
+
+
+def _model_settings(branches: dict[str, Any], name: str) -> dict[str, Any]:
+    model = (branches.get(name) or {}).get("model")
+    return model.get("init_args") or {} if isinstance(model, dict) else {}
 
 
 def _check(name: str, content: dict[str, Any], parent: DictConfig) -> None:

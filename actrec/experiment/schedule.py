@@ -35,18 +35,21 @@ def run_fits(
     # Sums round otherwise on other threads, so their number must not depend on how many fits are left.
     threads = max(min(torch.get_num_threads(), cpu_count() // workers), 1)
 
-    def one_by_one(some: list[Fit], threads: int, barrier: Callable[[], None]) -> None:
+    def one_by_one(some: list[Fit], threads: int) -> None:
         for fit in some:
-            if shown := sys.stdout.isatty() or clips >= _LARGE:
+            if shown := sys.stderr.isatty() or clips >= _LARGE:
                 say(f"Fit {pending.index(fit) + 1} of {len(pending)}: {fit.branch}, fold {fit.fold}, {fit.title}")
             run_fit(fit, threads, loggers(fit), shown)
-            barrier()  # the next fit may read what this one wrote
+            if fit.stage in shared:
+                strategy.barrier()  # the next fit may read what this one wrote
 
-    one_by_one([fit for fit in pending if fit.stage.is_distributed], torch.get_num_threads(), strategy.barrier)
+    stages = {fit.stage for fit in pending if torch.distributed.is_initialized()}
+    shared = {each for each in stages if not each.module().closed_form and each.bare_trainer().world_size > 1}
+    one_by_one([fit for fit in pending if fit.stage in shared], torch.get_num_threads())
     leave(strategy)
-    alone = [fit for fit in pending if not fit.stage.is_distributed and strategy.is_global_zero]
+    alone = [fit for fit in pending if fit.stage not in shared and strategy.is_global_zero]
     if min(workers, len(alone)) <= 1:
-        one_by_one(alone, threads, lambda: None)
+        one_by_one(alone, threads)
         return
     pool = Parallel(min(workers, len(alone)), return_as="generator_unordered", batch_size=1)
     waves = ([fit for fit in alone if bool(fit.follows) == later] for later in (False, True))
@@ -72,10 +75,8 @@ def _workers(clips: int, strategy: Strategy, given: int | None) -> int:
 
 def _in_worker(fit: Fit, threads: int, loggers: list[Logger], driver: int) -> None:
     _get_ready(driver)
-    multiprocessing.set_start_method(
-        None, force=True
-    )  # joblib makes its own the default, which a DataLoader cannot use
-    run_fit(fit, threads, loggers, fit.train_clips >= _LARGE and not sys.stdout.isatty())
+    multiprocessing.set_start_method(None, force=True)  # a DataLoader cannot use joblib's
+    run_fit(fit, threads, loggers, fit.train_clips >= _LARGE and not sys.stderr.isatty())
 
 
 def _get_ready(driver: int) -> None:

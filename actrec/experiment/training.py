@@ -6,6 +6,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from actrec.errors import ActrecError
 from actrec.experiment.callbacks import AtomicCheckpointIO, Curves, ResumeCheckpoint
-from actrec.experiment.stage import StageConfig, on_validation
+from actrec.experiment.stage import StageConfig, monitored
 from actrec.training.module import BaseModule
 
 
@@ -65,44 +66,43 @@ def train(
     multiprocessing.set_forkserver_preload(["__main__", __name__])
     quieten_lightning()
     seed_everything(seed, verbose=False)
-    given, resumed = stage.settings["trainer"], checkpoint.exists()
+    given, folder = stage.settings["trainer"], checkpoint.parent
+    resumed = checkpoint.exists() and not given["fast_dev_run"]
+    unlogged = {"train", "val"} if module.closed_form else {"val"} - {"val" * validates}
     arguments = stage.trainer_arguments(
-        callbacks=[_within(each, name) for each in _usable(stage.specs("callbacks"), validates)],
-        logger=[_within(each, name) for each in stage.specs("logger")],
+        callbacks=[_within(each, name, folder) for each in _usable(stage.specs("callbacks"), unlogged)],
+        logger=[_within(each, name, folder) for each in stage.specs("logger")],
     )
-    theirs, own = [*arguments["callbacks"], *callbacks], list[Callback]()
+    theirs, callbacks = arguments["logger"], [*arguments["callbacks"], *callbacks]
     if given["logger"] is not False and not given["fast_dev_run"] and getattr(rank_zero_only, "rank", 0) == 0:
-        own.append(curves := Curves(checkpoint.parent, resumed))
+        callbacks.append(curves := Curves(folder, resumed))
         loggers = [curves.logger, *loggers]
-    if given["enable_checkpointing"] and not any(isinstance(each, ModelCheckpoint) for each in theirs):
-        own.append(ModelCheckpoint(checkpoint.parent / "checkpoints"))
-    shown = (
-        progress_bar and not module.closed_form
-        if given["enable_progress_bar"] is None
-        else given["enable_progress_bar"]
-    )
-    if not (has_bar := any(isinstance(each, ProgressBar) for each in theirs)) and shown:
-        own.append(RichProgressBar() if sys.stdout.isatty() else TQDMProgressBar(refresh_rate=50))
-    arguments |= {
-        "callbacks": [*theirs, *own, ResumeCheckpoint(checkpoint, seed)],
-        "logger": [*loggers, *arguments["logger"]] or False,
-        "enable_checkpointing": True,
-        "enable_progress_bar": bool(has_bar or shown),
-        "default_root_dir": checkpoint.parent,
-    }
+    if given["enable_checkpointing"] and not _any(callbacks, ModelCheckpoint):
+        callbacks.append(ModelCheckpoint(folder / "checkpoints"))
+    shown = progress_bar and not module.closed_form and given["enable_progress_bar"] is not False
+    if (shown or given["enable_progress_bar"]) and not _any(callbacks, ProgressBar):
+        callbacks.append(RichProgressBar() if sys.stderr.isatty() else TQDMProgressBar(refresh_rate=50))
     if not isinstance(plugins := arguments["plugins"] or [], list):
         plugins = [plugins]
-    arguments["plugins"] = plugins + [AtomicCheckpointIO()] * (not any(isinstance(x, CheckpointIO) for x in plugins))
+    arguments |= {
+        "callbacks": [*callbacks, ResumeCheckpoint(checkpoint, seed)],
+        "logger": [*loggers, *theirs] or False,
+        "plugins": plugins if _any(plugins, CheckpointIO) else [*plugins, AtomicCheckpointIO()],
+        "enable_checkpointing": True,
+        "enable_progress_bar": _any(callbacks, ProgressBar),
+        "default_root_dir": folder,
+    }
     trainer = stage.trainer(**arguments | _defaults(stage, module, epochs, validates))
     try:
-        trainer.fit(module, data, ckpt_path=checkpoint if resumed else None, weights_only=True)
+        with redirect_stdout(sys.stderr):  # standard output holds the results alone
+            trainer.fit(module, data, ckpt_path=checkpoint if resumed else None, weights_only=True)
     except SIGTERMException:  # Lightning would exit with status 0
         sys.exit(128 + signal.SIGTERM)
     except (MisconfigurationException, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "Early stopping conditioned" not in str(error):
             raise
         raise ActrecError(f"{stage.key}: {error}") from error
-    for logger in (each for each in trainer.loggers if isinstance(each, WandbLogger) and each not in loggers):
+    for logger in (each for each in theirs if isinstance(each, WandbLogger)):
         logger.experiment.finish()  # or the next fit would log to the same run
     if not all(value.isfinite().all() for value in module.state_dict().values()):
         raise ActrecError(f"{stage.key} diverged. Lower --{f'{stage.key}.' * ('.' in stage.key)}model.lr.")
@@ -118,6 +118,9 @@ def _defaults(stage: StageConfig, module: BaseModule, epochs: int, validates: bo
         chosen["precision"] = "bf16-mixed" if torch.cuda.is_bf16_supported(False) else "16-mixed"
     if module.closed_form or not validates:
         chosen["check_val_every_n_epoch"] = 1
+    elif given["check_val_every_n_epoch"] is None:
+        watched = any(map(given.get, ("callbacks", "enable_checkpointing", "val_check_interval")))
+        chosen["check_val_every_n_epoch"] = 1 if watched or stage.settings.get("lr_scheduler") else 2
     if module.closed_form:  # it runs once, on the first of its devices alone
         trainer = stage.bare_trainer()
         devices = 1 if trainer.strategy.root_device.type == "cpu" else trainer.device_ids[:1]
@@ -125,20 +128,22 @@ def _defaults(stage: StageConfig, module: BaseModule, epochs: int, validates: bo
     return chosen
 
 
-def _usable(callbacks: list[dict[str, Any]], validates: bool) -> list[dict[str, Any]]:
-    """Without validation, a checkpoint callback that monitors it keeps the last epoch, and any other is left out."""
-    kept = []
-    for spec in callbacks:
-        if validates or not on_validation(spec):
-            kept.append(spec)
-        elif "save_top_k" in (settings := spec["init_args"]):
-            kept.append(
-                spec | {"init_args": settings | {"monitor": None, "save_top_k": min(settings["save_top_k"], 1)}}
-            )
+def _any(objects: Sequence[object], kind: type) -> bool:
+    return any(isinstance(each, kind) for each in objects)
+
+
+def _usable(callbacks: list[dict[str, Any]], unlogged: set[str]) -> list[dict[str, Any]]:
+    """Leave out those that monitor what this fit does not log. A checkpoint callback keeps the last epoch instead."""
+    kept = [each for each in callbacks if monitored(each) not in unlogged]
+    saving = [each for each in callbacks if "save_top_k" in each.get("init_args", {})]
+    if saving and not any(each in kept and not monitored(each) for each in saving) and saving[0] not in kept:
+        kept.append(saving[0] | {"init_args": saving[0]["init_args"] | {"monitor": None, "save_top_k": 1}})
     return kept
 
 
-def _within(spec: dict[str, Any], name: str) -> dict[str, Any]:
+def _within(spec: dict[str, Any], name: str, folder: Path) -> dict[str, Any]:
+    """A callback or a logger that writes in the fit's own folder, or in a folder for the fit within the user's."""
     settings = spec.get("init_args", {})
     moved = {key: f"{settings[key]}/{name}" for key in ("dirpath", "save_dir") if name and settings.get(key)}
-    return spec | {"init_args": settings | moved}
+    own = {"dirpath": str(folder / "checkpoints")} if "save_top_k" in settings and not settings.get("dirpath") else {}
+    return spec | {"init_args": settings | moved | own}

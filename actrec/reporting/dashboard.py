@@ -24,7 +24,6 @@ from actrec.storage.files import digest, read_json, write_json
 
 _DEFAULTS = {"project": "actrec", "init_timeout": 15, "finish_timeout": 60}  # unless $WANDB_<NAME> is set
 _SETTINGS: dict[str, Any] = {
-    "reinit": "create_new",
     "resume": "allow",
     "silent": True,
     "finish_timeout_raises": True,
@@ -50,28 +49,49 @@ class FitLogger(WandbLogger):
 
     LOGGER_JOIN_CHAR = "/"
 
+    def __init__(self, run: wandb.Run, prefix: str, sent: Sequence[dict[str, float]]) -> None:
+        """`sent` holds the rows that an interrupted attempt logged. The epochs since its checkpoint come again."""
+        super().__init__(experiment=run, prefix=prefix)
+        self.sent, self.service = {(row["epoch"], name) for row in sent for name in row}, os.environ["WANDB_SERVICE"]
+
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_service": os.environ["WANDB_SERVICE"]}
+        """A run attaches itself once unpickled. `WandbLogger` would take the one that the worker last attached to."""
+        return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        os.environ["WANDB_SERVICE"] = state["_service"]  # the worker may be older than the service
+        if os.environ.get("WANDB_SERVICE") != self.service:  # the worker is older than the service
+            with suppress(Exception):
+                wandb.teardown()
+            os.environ["WANDB_SERVICE"] = self.service
+
+    @property
+    def version(self) -> None:
+        """The run's id would cost a connection, which may fail."""
 
     def log_hyperparams(self, params: Any) -> None:
         """The run has the whole config."""
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        row = {**metrics, "epoch": metrics["epoch"] + 1} if "epoch" in metrics else metrics
         with suppress(Exception):
-            super().log_metrics({**metrics} | ({"epoch": metrics["epoch"] + 1} if "epoch" in metrics else {}))
+            if not all((row.get("epoch"), name) in self.sent for name in row):
+                super().log_metrics(row)
+
+    def finalize(self, status: str) -> None:
+        with suppress(Exception):
+            self.experiment.summary.keys()  # its answer comes after all rows, so none is on its way when the run ends
+        if wandb.run is self.experiment:  # a later logger of the user's would take it for its own
+            wandb.run = None
 
 
 class Dashboard:
     """A sweep takes each run for a trial, so in a trial all stages share one run. It is told no test score."""
 
-    def __init__(self, plan: Plan, pending: Sequence[Fit]) -> None:
+    def __init__(self, plan: Plan) -> None:
         if trial() and not any(fit.split.val for fit in plan.fits):
             raise ActrecError("A sweep compares validation scores, and no clip is held out. Set --data.val_rounds=1.")
-        self.plan, self.pending, self.run, self.trial = plan, pending, plan.run, trial()
+        self.plan, self.run, self.trial = plan, plan.run, trial()
         self.runs: dict[str, wandb.Run] = {}
         self.failed = False
 
@@ -81,13 +101,13 @@ class Dashboard:
                 self._open()
         return self
 
-    def loggers(self, fit: Fit) -> list[Logger]:
+    def loggers(self, fit: Fit, from_start: bool = False) -> list[Logger]:
         with self._harmless():
             if run := self.runs.get(fit.branch):
                 prefix = f"{self._prefix(fit.branch)}fold{fit.fold}.{fit.title}".removesuffix(".final")
                 # Each row has its epoch. W&B would look for it under a key split at the dot, and add a 0.
                 run.define_metric(f"{prefix}/*", step_metric=f"{prefix}/epoch", step_sync=False)
-                return [FitLogger(experiment=run, prefix=prefix)]
+                return [FitLogger(run, prefix, [] if from_start else read_rows(fit.folder))]
         return []
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
@@ -156,12 +176,13 @@ class Dashboard:
                 say(f"W&B cannot be reached, so its runs are kept offline: {error}")
                 wandb.teardown()  # its service still holds the runs' ids
         self.runs = self.runs or self._start_all("offline")
-        for fit in (fit for fit in self.plan.fits if not resumed and fit not in self.pending):  # kept from a run before
-            for logger, row in product(self.loggers(fit), read_rows(fit.folder)):
+        for fit in [] if resumed else self.plan.fits:  # those that are kept from another experiment have rows
+            for logger, row in product(self.loggers(fit, from_start=True), read_rows(fit.folder)):
                 logger.log_metrics(row | {"epoch": row["epoch"] - 1})
 
     def _start_all(self, mode: str) -> dict[str, wandb.Run]:
         experiment, manifest = self.plan.experiment, self.run.manifest
+        wandb.setup().settings.reinit = "create_new"  # also for a logger of the user's, which would take one of ours
         stages = [*manifest["branches"], *manifest["fusions"]]
         defaults = {name: value for name, value in _DEFAULTS.items() if f"WANDB_{name.upper()}" not in os.environ}
         settings = _SETTINGS | defaults | {"mode": mode, "root_dir": str(self.run.root)}

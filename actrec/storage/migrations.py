@@ -11,9 +11,9 @@ _RENAMED = {"solid": "has_3d"}
 _GRADIENT_SETTINGS = ("lr", "weight_decay", "optimizer", "label_smoothing")
 # Two settings mixed a linear model into a network's logits. Each is now the branch of this name and class.
 SPLIT_OFF = {"statistics": ("ridge", "actrec.SkeletonRidge"), "probe": ("probe", "actrec.FrameProbe")}
-_LINEAR_SETTINGS = {
+LINEAR_SETTINGS = {
     "statistics": ("joints", "mirror", "steps", "views"),
-    "probe": ("backbone", "pretrained", "size", "grid", "person_size", "frames", "fps"),
+    "probe": ("backbone", "pretrained", "size", "grid", "person_size", "frames", "fps", "window"),
 }
 
 
@@ -76,14 +76,17 @@ def upgrade_recipe(recipe: dict[str, Any]) -> dict[str, Any]:
     """A run's config.yaml, or an experiment file of the same time. Its linear models become branches."""
     recipe = _upgrade(recipe, {})
     branches = recipe.get("branches") or {}
-    models = [each["model"] for each in branches.values() if each and isinstance(each.get("model"), dict)]
-    for model in (each for each in models if str(each.get("class_path", "actrec.")).startswith("actrec.")):
-        settings = model.get("init_args") or {}
-        for key in _GRADIENT_SETTINGS if model.get("class_path") in ("actrec.PCNN", "actrec.Trajectories") else ():
+    for branch, section in list(branches.items()):
+        model = section.get("model") if isinstance(section, dict) else None
+        if not isinstance(model, dict) or not str(model.get("class_path", "actrec.")).startswith("actrec."):
+            continue
+        settings, closed_form = model.get("init_args") or {}, ("actrec.PCNN", "actrec.Trajectories")
+        inherits_one = "class_path" not in model and branch in ("pcnn", "trajectories")
+        for key in _GRADIENT_SETTINGS if inherits_one or model.get("class_path") in closed_form else ():
             settings.pop(key, None)
         for setting, (name, kind) in SPLIT_OFF.items():
             if settings.pop(setting, 0) and "extends" not in recipe:
-                kept = {key: settings[key] for key in _LINEAR_SETTINGS[setting] if key in settings}
+                kept = {key: settings[key] for key in LINEAR_SETTINGS[setting] if key in settings}
                 if (linear := {"model": {"class_path": kind, "init_args": kept}}) not in branches.values():
-                    branches[f"{name}_{len(branches)}" if name in branches else name] = linear
+                    branches[f"{branch}_{name}" if name in branches else name] = linear
     return recipe

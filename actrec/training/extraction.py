@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-import torch
 from joblib import Parallel, cpu_count, delayed
-from lightning_fabric.strategies import SingleDeviceStrategy
+from lightning_fabric import strategies as fabric
+from pytorch_lightning import strategies
 
 from actrec.console import progress, say
 from actrec.errors import ActrecError, BadFile
@@ -28,25 +28,10 @@ from actrec.training.catalog import Catalog, each_clip
 from actrec.training.opener import ClipOpener
 
 Pending = dict[Recording, list[Extractor]]
+Strategy = strategies.Strategy | fabric.Strategy  # the processes that share the work
 
 _BATCH = 8  # clips that a GPU encodes together
-
-
-class Strategy(Protocol):
-    """The processes that share the work: a strategy of Lightning's, or of its Fabric."""
-
-    @property
-    def root_device(self) -> torch.device: ...
-
-    @property
-    def is_global_zero(self) -> bool: ...
-
-    def barrier(self) -> None: ...
-
-    def broadcast(self, obj: Any) -> Any: ...
-
-
-ONE_CPU: Strategy = SingleDeviceStrategy()
+ONE_CPU = fabric.SingleDeviceStrategy()
 
 
 def require_shared(paths: Iterable[Path]) -> None:
