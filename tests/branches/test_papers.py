@@ -10,12 +10,11 @@ import torch
 import yaml
 
 from actrec import Recognizer, read_frames
-from actrec.branches.base import Task
 from actrec.branches.pose.module import Pose
 from actrec.errors import ActrecError, BadFile
 from actrec.experiment.config import load_experiment
 from actrec.experiment.recipe import built_in
-from actrec.features import backbone as backbones
+from actrec.features import backbones, device
 from actrec.features.backbones import GOOGLENET, Backbone, timm_config
 from actrec.features.backbones.encoder import load_encoder
 from actrec.features.clip import ClipReader, JointSource
@@ -23,9 +22,10 @@ from actrec.features.joints import Joints
 from actrec.layers.saving import load_net
 from actrec.layouts import BLAZEPOSE33, KINECT20, PENN13
 from actrec.pose.blazepose import BlazePose
-from actrec.records import Labels, Recording
+from actrec.records import Recording
 from actrec.runs import Run
 from tests import fake_datasets as fake
+from tests.branches.building import build
 from tests.branches.test_skeleton_nets import PLAIN, built
 from tests.export.test_export import assert_matches
 from tests.pose.test_blazepose import scene
@@ -152,7 +152,8 @@ def test_a_branch_estimates_the_joints_that_a_whole_run_would(tmp_path):
     video = fake.encode(tmp_path / "walk.avi", [scene((100 + 4 * step, 110)) for step in range(9)])
     joints = Joints(max_frames=3, people=1)
     clip = ClipReader(Recording("walk", video=video), JointSource(BLAZEPOSE33, estimator=BlazePose(frames=3)), None)
-    own, the_runs = clip.extract([Pose(estimate=True, joints=joints).extractor(), joints])
+    [features] = device.CPU.extract([clip.prepare([Pose(estimate=True, joints=joints).extractor(), joints])])
+    own, the_runs = features.values()
     assert own.shape == (3, 1, 33, 5)
     np.testing.assert_array_equal(own, the_runs)
 
@@ -185,7 +186,7 @@ def test_a_frozen_backbone_has_the_papers_shape(name, branch, shape):
 def test_the_appearance_branch_reads_inception_v4s_entry_flow():
     branch = load_experiment("paper_a_penn_action", ["--model.pretrained=false"]).branches["appearance"].module()
     assert timm_config(branch.backbone).hf_hub_id
-    branch.build(Task(Labels(("a", "b")), (384, 384, 3), PENN13))
+    build(branch, (384, 384, 3), 2, PENN13)
     with torch.no_grad():
         visual, estimates = branch.classifier.net.pose.eval()(torch.zeros(1, 256, 256, 3))
     assert visual.shape == (1, 384, 32, 32)

@@ -6,35 +6,33 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 import yaml
 
+from actrec.experiment.config import load_experiment
+from actrec.experiment.fit import run_fit
+from actrec.experiment.output import reserved
+from actrec.experiment.runner import make_plan
 from actrec.features.clip import JointSource
 from actrec.features.joints import Joints
 from actrec.layouts import COCO17
 from actrec.runs import Run
-from actrec.experiment.config import load_experiment
 from actrec.training.catalog import read_catalog
-from actrec.experiment.runner import prepare
-from actrec.training.extraction import extract_all
-from actrec.experiment.fit import run_fit
-from actrec.experiment.output import reserved
-from actrec.experiment.launch import Ranks
+from actrec.training.extraction import ONE_CPU, extract_all
 from data_modules import Folder
 from tests import fake_datasets as fake
 from tests.running import ARRAYS, BY_ACTOR, actrec, actrec_process, experiment, only, tiny_args, write_arrays
 
-SKELETON = {"pose", "deep_temporal", "graph"}
-ALL = SKELETON | {"attention", "appearance", "pcnn"}
+SKELETON = {"pose", "deep_temporal", "graph", "ridge"}
+ALL = SKELETON | {"attention", "appearance", "pcnn", "probe"}
 QUICK = ["--data.val_rounds=0"]
 
 
 @pytest.mark.parametrize(
     ("name", "write", "branches", "test_clips", "overrides"),
     [
-        ("ucf11", fake.write_ucf11, {"attention"}, 24, QUICK),
-        ("hmdb51", fake.write_hmdb51, {"attention"}, 18, []),
-        ("hollywood2", fake.write_hollywood2, {"attention"}, 6, []),
+        ("ucf11", fake.write_ucf11, {"attention", "probe"}, 24, QUICK),
+        ("hmdb51", fake.write_hmdb51, {"attention", "probe"}, 18, []),
+        ("hollywood2", fake.write_hollywood2, {"attention", "probe"}, 6, []),
         ("penn_action", fake.write_penn_action, ALL, 6, []),
         ("ntu", fake.write_ntu, ALL, 12, []),
         ("nw_ucla", fake.write_nw_ucla, SKELETON, 9, []),
@@ -233,7 +231,7 @@ def test_kept_fits_bring_no_stale_validation_scores(tmp_path):
 def test_swapped_files_and_changed_confidences_are_not_served_from_the_cache(tmp_path):
     def features():
         catalog = read_catalog(Folder(root=tmp_path))
-        found = extract_all(catalog, [Joints()], JointSource(COCO17), Ranks(torch.device("cpu")))
+        found = extract_all(catalog, [Joints()], JointSource(COCO17), ONE_CPU)
         return [np.load(path) for _, path in sorted(found[Joints()].paths.items())]
 
     def save(path, seed, confidence):
@@ -281,7 +279,7 @@ def test_odd_names_and_relative_paths(tmp_path, monkeypatch):
 
 def test_a_finished_fit_holds_no_features(tmp_path):
     overrides = [f"--data.root={write_arrays(tmp_path / 'data')}", *ARRAYS, *QUICK, "--trainer.max_epochs=1"]
-    fit = prepare(load_experiment("folder", overrides), Run(tmp_path / "run"), Ranks(torch.device("cpu"))).fits[0]
+    fit = make_plan(load_experiment("folder", overrides), Run(tmp_path / "run"), ONE_CPU).fits[0]
     size = len(pickle.dumps(fit))
     run_fit(fit, 1)
     assert fit.is_done()

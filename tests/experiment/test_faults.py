@@ -15,16 +15,15 @@ from importlib import import_module
 import numpy as np
 import psutil
 import pytest
-import torch
 
+from actrec.features.cache import FORMAT
 from actrec.features.cache_space import in_use
 from actrec.features.clip import JointSource
 from actrec.layouts import COCO17
 from actrec.reporting.curves import read_curves
 from actrec.runs import Run
 from actrec.training.catalog import read_catalog
-from actrec.training.extraction import extract_all
-from actrec.experiment.launch import Ranks
+from actrec.training.extraction import ONE_CPU, extract_all
 from data_modules import Folder
 from tests.running import ARRAYS, actrec, actrec_process, experiment, tiny_args, write_arrays
 
@@ -128,7 +127,7 @@ def test_an_edited_extractor_extracts_again(data, tmp_path, capsys, monkeypatch)
     extractor, catalog = import_module("own_joints").Mine(), read_catalog(Folder(root=data, layout="coco17"))
     for edit, to_extract in [("", 6), ("", 0), ("# edited\n", 6)]:
         (tmp_path / "own_joints.py").write_text(code + edit)
-        extract_all(catalog, [extractor], JointSource(COCO17), Ranks(torch.device("cpu")))
+        extract_all(catalog, [extractor], JointSource(COCO17), ONE_CPU)
         assert f"{to_extract} to extract" in capsys.readouterr().err
 
 
@@ -157,10 +156,9 @@ def test_a_disk_that_is_too_small_is_refused_before_extraction(tmp_path, cache, 
 
 def test_the_cache_is_shown_and_cleared_but_not_while_in_use(data, tmp_path, cache, capsys, json_lines):
     experiment("folder", data, tmp_path / "run", *QUICK)
-    (mine := cache / "v2/features/mine.txt").parent.mkdir(parents=True)
-    mine.write_text("mine")
+    (mine := cache / f"v{FORMAT}/features/mine.txt").write_text("mine")
     [shown] = json_lines("cache")
-    assert shown["bytes"] == sum(file.stat().st_size for file in cache.glob("v1/*/*/*")) > 0
+    assert shown["bytes"] == sum(file.stat().st_size for file in cache.glob("v*/*/*/*")) > 0
     with in_use():
         assert actrec("cache", "--clear") == 1
     assert "An experiment is using" in capsys.readouterr().err

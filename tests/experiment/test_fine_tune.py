@@ -7,6 +7,7 @@ import torch
 import yaml
 
 from actrec.layers.saving import load_net
+from actrec.runs import Run
 from tests.running import ARRAYS, TWO_GROUPS, actrec, experiment, only, tiny_args, write_arrays
 
 QUICK = [*ARRAYS, "--data.val_rounds=0"]
@@ -88,12 +89,15 @@ def test_the_source_can_be_the_output_and_other_weights_train_again(source, ever
     assert "fits are unchanged" not in capsys.readouterr().err
 
 
-def test_the_linear_head_is_fitted_afresh_and_a_new_branch_starts_from_scratch(source, everyone, tmp_path):
-    data, options = split(tmp_path / "data", everyone, "34", "5"), ["--data.layout=coco17", *only("pose", "graph")]
-    result = experiment("folder", data, tmp_path / "run", *options, "--model.statistics=0", "--init_from", source)
-    assert load_net(source / "folds/0/pose").share > 0
-    assert load_net(tmp_path / "run/folds/0/pose").share == 0
+def test_a_linear_model_is_fitted_afresh_and_a_new_branch_starts_from_scratch(everyone, tmp_path):
+    options, old = ["--data.layout=coco17", "--data.val_rounds=0"], split(tmp_path / "old", everyone, "01", "2")
+    experiment("folder", old, tmp_path / "source", *options, *only("ridge"))
+    data, options = split(tmp_path / "data", everyone, "34", "5"), [*options, *only("ridge", "graph")]
+    result = experiment("folder", data, tmp_path / "run", *options, "--init_from", tmp_path / "source")
     assert "The source run has no graph, so that is trained from scratch." in result["notes"]
+    experiment("folder", data, tmp_path / "fresh", *options)
+    tuned, fresh = (Run(tmp_path / name).scores(0, "ridge", "test").logits for name in ("run", "fresh"))
+    np.testing.assert_array_equal(tuned, fresh)
 
 
 @pytest.mark.parametrize(

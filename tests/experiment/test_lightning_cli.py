@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -121,8 +122,9 @@ def test_a_later_config_beats_an_earlier_one_and_the_command_line_beats_both(tmp
 
 class NoteOptimizer(Callback):
     def on_train_start(self, trainer, module):
-        with open(f"{trainer.default_root_dir}/optimizer.txt", "w") as file:
-            file.write(type(trainer.optimizers[0]).__name__ if trainer.optimizers else "")
+        Path(trainer.default_root_dir, "optimizer.txt").write_text(
+            "".join(type(o).__name__ for o in trainer.optimizers)
+        )
 
 
 def test_an_optimizer_and_a_scheduler_for_all_branches_for_one_and_in_a_file(data, tmp_path):
@@ -264,7 +266,7 @@ def test_a_terminal_shows_the_progress_of_each_fit(data, tmp_path):
     )
     os.close(theirs)
     shown = b""
-    with suppress(OSError), open(ours, "rb", buffering=0) as screen:  # Linux ends a terminal with an error
+    with suppress(OSError), os.fdopen(ours, "rb", buffering=0) as screen:  # Linux ends a terminal with an error
         while chunk := screen.read(4096):
             shown += chunk
     assert process.communicate()[0].startswith(b"folder: 3 test clips")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from actrec import Recognizer
+from actrec import DeepTemporal, Recognizer
 from actrec.runs import Run
 from tests.running import ARRAYS, actrec, actrec_process, experiment, only, tiny_args, write_arrays
 
@@ -76,9 +76,41 @@ def test_two_ranks_share_the_extraction_and_score_each_clip_once(figures, every_
     environment = os.environ | {"ACTREC_CACHE": str(tmp_path / "cache")}
     done = actrec_process(*tiny_args(every_branch, figures, tmp_path / "run", *options), env=environment)
     assert done.returncode == 0, done.stderr
-    assert "the ranks take 8, 8 clips" in done.stderr
+    assert "on each of 2 ranks, about: 0 clips are cached, 12 to extract" in done.stderr
     assert done.stderr.count("Extracting") == done.stdout.count("fusion") == 1
     assert_scored_once_as_by_one_rank(tmp_path / "run", clips)
+
+
+PLAIN_SCRIPT = """
+import torch, actrec, data_modules
+from pytorch_lightning import Trainer
+from actrec.training import extraction
+
+def save_features(path, values, save=extraction.save_features):
+    with open(f"extracted{trainer.global_rank}.txt", "a") as file:
+        print(path, file=file)
+    save(path, values)
+
+extraction.save_features = save_features
+model = actrec.DeepTemporal(hidden=8, steps=4)
+trainer = Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2)
+trainer.fit(model, data_modules.Folder(root="data", layout="coco17", batch_size=4, epoch_clips=16))
+torch.save(model.state_dict(), f"weights{trainer.global_rank}.pt")
+"""
+
+
+@pytest.mark.slow
+def test_a_plain_trainer_shares_the_extraction_out_and_fits_one_model(tmp_path):
+    write_arrays(tmp_path / "data")
+    (tmp_path / "fit.py").write_text(PLAIN_SCRIPT)
+    environment = os.environ | {"ACTREC_CACHE": str(tmp_path / "cache")}
+    subprocess.run([sys.executable, "fit.py"], cwd=tmp_path, env=environment, check=True, timeout=300)
+    first, second = (set((tmp_path / f"extracted{rank}.txt").read_text().splitlines()) for rank in "01")
+    assert len(first) == len(second) == 6 and not first & second
+    first, second = (torch.load(tmp_path / f"weights{rank}.pt") for rank in "01")
+    [checkpoint] = tmp_path.rglob("*.ckpt")
+    for other in (second, DeepTemporal.load_from_checkpoint(checkpoint).state_dict()):
+        torch.testing.assert_close(other, first, rtol=0, atol=0)
 
 
 @pytest.mark.slow
@@ -164,5 +196,5 @@ def test_one_device_needs_no_srun(tmp_path, port):
 def test_every_branch_trains_in_mixed_precision(figures, every_branch, tmp_path, precision):
     clips, options = five_test_clips(figures.glob("*/*.mp4"), tmp_path / "clips.csv")
     results = experiment(every_branch, figures, tmp_path / "run", *options, f"--trainer.precision={precision}")
-    assert len(results["scores"]) == 11
+    assert len(results["scores"]) == 13
     assert_scored_once_as_by_one_rank(tmp_path / "run", clips)

@@ -13,7 +13,7 @@ from benchmarks.footage import write_video
 from data_modules.demo.figures import ACTIONS, joints
 from tests.running import actrec, experiment, only
 
-GRAPH = ["--data.layout=penn13", *only("graph")]
+GRAPH = ["--data.layout=penn13", *only("graph", "ridge")]
 TWINS = [PENN13.index(name.replace("left", "#").replace("right", "left").replace("#", "right")) for name in PENN13]
 
 
@@ -171,7 +171,7 @@ def test_speed_is_the_same_at_any_frame_rate(tmp_path, json_lines):
             30,
             seed,
         )
-    experiment("folder", tmp_path / "data", tmp_path / "run", *only("graph"))
+    experiment("folder", tmp_path / "data", tmp_path / "run", *only("graph", "ridge"))
     found = json_lines(
         "predict", tmp_path / "run", *(film(tmp_path / f"{fps}.mp4", 1, fps, 21) for fps in (15, 30, 120))
     )

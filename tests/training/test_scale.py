@@ -5,37 +5,36 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from joblib import Parallel
 from pytorch_lightning import Callback, Trainer, seed_everything
 from pytorch_lightning.callbacks import ModelCheckpoint
 
-from actrec.branches.base import Task
 from actrec.branches.deep_temporal.module import DeepTemporal
-from actrec.features.cache import save_features
-from actrec.layouts import LAYOUTS
+from actrec.features.cache import load_features
 from actrec.layers.matrix import FeatureMatrix
-from actrec.layers.skeleton.statistics import Ridge
+from actrec.layers.ridge import Ridge
 from actrec.layers.svm import LinearSVM
-from actrec.records import Labels
 from actrec.storage.files import stamp
-from actrec.training.dataset import Clips, Passes
+from actrec.training import extraction
 from actrec.training.catalog import read_catalog
-from actrec.training.data import ActionData
+from actrec.training.dataset import RepeatSampler
 from actrec.training.duplicates import near_copies
 from data_modules import Folder
 from tests.running import TWO_GROUPS, experiment, only, write_arrays
 
-TASK = Task(Labels(("a", "b", "c"), False), (1, 17, 4), LAYOUTS["coco17"])
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
 
 
 @pytest.fixture(scope="module")
 def clips(tmp_path_factory):
-    folder, random = tmp_path_factory.mktemp("features"), np.random.default_rng(0)
-    paths = [folder / f"{number}.npy" for number in range(24)]
-    for path in paths:
-        save_features(path, random.random((random.integers(8, 20), *TASK.shape)).astype(np.float16))
-    names = list(map(str, paths))
-    return Clips(names, names, np.eye(3, dtype=np.float32)[np.arange(24) % 3], np.arange(24))
+    """Folder's settings for 24 training clips of many lengths, whose classes take turns."""
+    root = write_arrays(tmp_path_factory.mktemp("clips") / "data", people=9)
+    rows = ["path,label,split"]
+    for number, file in enumerate(sorted(root.glob("*/*.npy"), key=lambda file: file.name)):
+        np.save(turn := root / f"{number:02}.npy", np.load(file)[: 8 + number % 11])
+        rows.append(f"{turn.name},{file.parent.name},{'train' if number < 24 else 'test'}")
+    (root / "clips.csv").write_text("\n".join(rows))
+    return {"manifest": root / "clips.csv", "layout": "coco17", "val_rounds": 0, "batch_size": 8, "epoch_clips": 1}
 
 
 class Reseed(Callback):
@@ -46,9 +45,8 @@ class Reseed(Callback):
 def fit(clips, folder, workers=0, checkpoint=None, **settings):
     seed_everything(3, verbose=False)
     branch = DeepTemporal(hidden=8, layers=1, steps=4)
-    branch.build(TASK)
-    branch.start = {"head.bias": torch.ones(3)}
-    data = ActionData(epoch_clips=1, num_workers=workers).serving(clips, Clips([], [], clips.targets, clips.groups), 8)
+    branch.initial_weights = lambda net: {"head.bias": torch.ones(3)}
+    data = Folder(**clips, num_workers=workers)
     saving = ModelCheckpoint(folder, "{epoch}", save_top_k=-1)
     Trainer(max_epochs=3, callbacks=[Reseed(), saving], **QUIET, **settings).fit(branch, data, ckpt_path=checkpoint)
     return branch.state_dict()
@@ -56,8 +54,8 @@ def fit(clips, folder, workers=0, checkpoint=None, **settings):
 
 def test_an_epochs_order_depends_on_the_seed_and_the_epoch_alone():
     def order(seed, *epochs):
-        passes = Passes(10, 25, seed)
-        return [passes.set_epoch(epoch) or list(passes) for epoch in epochs][-1]
+        sampler = RepeatSampler(10, 25, seed)
+        return [sampler.set_epoch(epoch) or list(sampler) for epoch in epochs][-1]
 
     assert order(0, 2) == order(0, 0, 1, 2, 2)
     assert order(0, 1) != order(0, 2) != order(1, 2)
@@ -72,7 +70,7 @@ def test_a_resumed_fit_ends_as_an_unbroken_one(clips, tmp_path, workers, precisi
 
 
 def test_calibration_takes_a_sample_that_no_order_of_classes_biases(clips):
-    data = ActionData().serving(clips, clips, 8)
+    (data := Folder(**clips)).setup()
     (batch,) = data.training_clips(8)  # every third clip would be one class
     assert len(set(batch["groups"].tolist())) == 8 and batch["targets"].any(0).all()
     assert torch.cat([batch["groups"] for batch in data.training_clips()]).tolist() == list(range(24))
@@ -101,7 +99,7 @@ def test_a_linear_model_is_the_same_from_disk_as_from_memory(make, count, featur
     torch.testing.assert_close(make(features).fit(on_disk, targets)(x), expected, atol=0.02, rtol=0)
 
 
-def test_a_warm_survey_reads_one_entry_and_still_sees_a_changed_or_broken_file(tmp_path, monkeypatch):
+def test_a_warm_catalog_reads_one_entry_and_still_sees_a_changed_or_broken_file(tmp_path, monkeypatch):
     monkeypatch.setenv("ACTREC_CACHE", str(tmp_path / "cache"))
     data = Folder(root=write_arrays(tmp_path / "data"), layout="coco17")
     (tmp_path / "data/nod/p0.npy").write_bytes(b"broken")
@@ -123,9 +121,26 @@ def test_nothing_is_written_beside_the_data(figures, tmp_path):
     assert stamps() == before
 
 
+@pytest.mark.slow
+def test_loader_processes_extract_the_same_features(figures, tmp_path, monkeypatch):
+    caches, asked = [], []
+    monkeypatch.setattr(
+        extraction, "Parallel", lambda workers, **more: asked.append(workers) or Parallel(workers, **more)
+    )
+    for workers in (0, 2):
+        monkeypatch.setenv("ACTREC_CACHE", str(cache := tmp_path / f"cache{workers}"))
+        options = [*TWO_GROUPS, *only("probe", "pcnn", "ridge"), "--data.val_rounds=0", f"--data.num_workers={workers}"]
+        experiment("folder", figures, tmp_path / f"run{workers}", *options)
+        caches.append({path.name: load_features(path) for path in cache.glob("v*/features/*/*.npy")})
+        assert set(asked) == {workers} - {0}
+    assert len(caches[0]) == 3 * 24 and caches[0].keys() == caches[1].keys()
+    for name, features in caches[0].items():
+        np.testing.assert_array_equal(caches[1][name], features)
+
+
 def test_near_copies_are_chained_across_blocks():
     random = np.random.default_rng(0)
     source = random.integers(0, 40, 500)
-    looks = random.normal(size=(40, 64))[source] + random.normal(0, 0.05, (500, 64))
-    groups, relinked = near_copies(looks, np.eye(2)[np.arange(500) % 2])
+    colours = random.normal(size=(40, 64))[source] + random.normal(0, 0.05, (500, 64))
+    groups, relinked = near_copies(colours, np.eye(2)[np.arange(500) % 2])
     assert relinked == 0 and np.array_equal(groups[:, None] == groups, source[:, None] == source)

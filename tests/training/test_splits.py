@@ -34,16 +34,16 @@ def test_links_are_followed_across_groupings():
 def test_clips_of_one_source_are_found():
     random = np.random.default_rng(0)
     source = np.repeat(np.arange(12), 4)
-    looks = 50 + random.normal(size=(12, 64))[source] + 0.2 * random.normal(size=(48, 64))
-    groups, relinked = near_copies(looks, np.eye(3)[source % 3])
+    colours = 50 + random.normal(size=(12, 64))[source] + 0.2 * random.normal(size=(48, 64))
+    groups, relinked = near_copies(colours, np.eye(3)[source % 3])
     assert (groups.tolist(), relinked) == ((4 * source).tolist(), 0)
 
 
 def test_one_fixed_camera_can_still_be_split():
     random = np.random.default_rng(0)
     classes = np.repeat(np.arange(4), 6)
-    looks = random.normal(size=(4, 64))[classes] + 0.3 * random.normal(size=(24, 64))
-    groups, relinked = near_copies(looks, np.eye(4)[classes])
+    colours = random.normal(size=(4, 64))[classes] + 0.3 * random.normal(size=(24, 64))
+    groups, relinked = near_copies(colours, np.eye(4)[classes])
     assert relinked == 24
     assert all(len(set(groups[classes == number])) > 1 for number in range(4))
 
