@@ -3,7 +3,7 @@
     python -m benchmarks.scale FOLDER [--clips 5688 56880] [--steps 20]
 
 The full size needs 10 GB in FOLDER. Clips and cache stay there, so a second call makes only what is missing.
-Gradient steps are cut short; calibration, the linear heads, scoring, fusion and the report are not.
+Gradient steps are cut short; calibration, the linear models, scoring, fusion and the report are not.
 """
 
 import argparse
@@ -87,7 +87,7 @@ def measure(folder: Path, clips: int, steps: int) -> str:
     env = os.environ | {"ACTREC_CACHE": str(folder / "cache"), "WANDB_MODE": "disabled"}
     experiment = [*ACTREC, "experiment", "ntu", "--data=benchmarks.scale.GeneratedNTU"]
     experiment += ["--data.root", folder / "ntu", "--out", run]
-    cheapest = ["--branches.deep_temporal=null", "--branches.graph=null", "--model.statistics=0", "--no-report"]
+    cheapest = ["--branches.deep_temporal=null", "--branches.graph=null", "--branches.ridge=null", "--no-report"]
     cheapest += ["--data.val_rounds=0", "--model.views=1", "--model.mirror=false", "--trainer.max_steps=1"]
     watch = ["--trainer.callbacks+=benchmarks.scale.FirstStep", f"--trainer.callbacks.file={marks}"]
     costs = []

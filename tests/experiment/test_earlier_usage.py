@@ -21,7 +21,7 @@ def load(tmp_path, text, *overrides):
 
 def test_a_format_1_config_runs_again_from_its_runs_weights(figures, tmp_path):
     source = shutil.copytree(STORED, tmp_path / "source")
-    data = shutil.copytree(figures, tmp_path / "data")
+    data = shutil.copytree(figures, tmp_path / "data", ignore=shutil.ignore_patterns("lift_ball", "raise_arms"))
     options = ["--data.root", data, "--data.manifest=null", *TWO_GROUPS, "--trainer.max_epochs=1", "--no-report"]
     options += ["--init_from", source, "--model.lr=0"]
     assert actrec("experiment", source / "config.yaml", "--out", tmp_path / "run", *options) == 0

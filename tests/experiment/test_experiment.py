@@ -113,7 +113,7 @@ def test_scores_are_those_of_the_saved_logits(trained):
         ]
         assert len(right) == results["test_clips"] == 24
         assert reported == pytest.approx(np.mean(right), abs=1e-6)
-    assert results["scores"]["fusion"] > 0.7
+    assert results["scores"]["ridge"] > 0.7
     assert "train/loss" in (run.stage(0, "pose") / "metrics.csv").read_text()
 
 

@@ -4,17 +4,21 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
+import psutil
 import pytest
 import wandb
 import yaml
+from pytorch_lightning import Callback
 
 from actrec.reporting.curves import read_rows
 from tests.running import ARRAYS, actrec, experiment, only, tiny_args, write_arrays
 from tests.wandb_files import Server, new_user, read_runs
 
 BIN = Path(sys.executable).parent
+ONE_FOLD = [r"--data.group_pattern=p(\d)", "--data.fold=0"]
 
 
 @pytest.fixture
@@ -91,6 +95,71 @@ def test_frames_are_sent_when_asked_for_and_a_new_run_has_new_ids(data, tmp_path
     assert len({run.info.run_id for run in first + second}) == 4
     assert set(tmp_path.glob("run/wandb/offline-run-*")) == {run.folder for run in second}
     assert second[0].history["fold0/train/loss"] == first[0].history["fold0/train/loss"] != []  # the fit was kept
+
+
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_every_row_reaches_its_own_run_beside_a_users_loggers(data, tmp_path, workers):
+    """The second experiment has the first one's workers, and another service."""
+    options = [
+        "--data.layout=coco17",
+        *only("pose", "graph"),
+        *ONE_FOLD,
+        "--trainer.max_epochs=3",
+        f"--workers={workers}",
+    ]
+    for out, logger in [(tmp_path / "first", "CSVLogger"), (tmp_path / "second", "WandbLogger")]:
+        more = [f"--trainer.logger={logger}", f"--trainer.logger.save_dir={out}-logs"]
+        experiment("folder", data, out, *options, *more, *["--trainer.logger.offline=true"] * (logger == "WandbLogger"))
+        runs = {run.info.display_name: run for run in read_runs(out)}
+        for branch, fit, name in product(("pose", "graph"), ("", ".round1"), ("train/loss", "train/lr")):
+            written = [row[name] for row in read_rows(out / f"folds/0/{branch}{fit}") if name in row]
+            assert len(written) == 3
+            assert runs[branch].history[f"fold0{fit}/{name}"] == written
+        assert all(run.exit_code == 0 and run.history["test/accuracy"] for run in runs.values())
+    theirs = [run for folder in tmp_path.glob("second-logs/fold0/*") for run in read_runs(folder)]
+    assert [len(run.history["train/loss"]) for run in theirs] == [3] * 4
+
+
+@pytest.mark.slow
+def test_two_workers_log_to_the_server(data, server, tmp_path):
+    experiment("folder", data, tmp_path / "run", *ARRAYS, *ONE_FOLD, "--trainer.max_epochs=3", "--workers=2")
+    [rows] = (server.history[name] for name, run in server.runs.items() if run["displayName"] == "pose")
+    for prefix in ("fold0", "fold0.round1"):
+        assert [row[f"{prefix}/epoch"] for row in rows if f"{prefix}/train/loss" in row] == [1, 2, 3]
+
+
+class Interrupt(Callback):
+    """Saves the first epoch's checkpoint and no other, and fails once, in the fourth epoch."""
+
+    def on_train_epoch_start(self, trainer, module):
+        trainer.checkpoint_callbacks[-1].due = float("inf") if trainer.current_epoch else 0
+        if trainer.current_epoch == 3 and not (mark := Path("interrupted")).exists():
+            mark.touch()
+            raise OSError("interrupted")
+
+
+def test_the_epochs_since_a_checkpoint_are_not_logged_twice(data, tmp_path, capsys):
+    options = [*ARRAYS, *ONE_FOLD, "--data.val_rounds=0", "--trainer.max_epochs=5"]
+    args = tiny_args("folder", data, tmp_path / "run", *options, f"--trainer.callbacks+={__name__}.Interrupt")
+    assert (actrec(*args), actrec(*args)) == (1, 0)
+    assert "1 of 1 fits go on from their last checkpoint" in capsys.readouterr().err
+    parts = [run.history["fold0/epoch"] for run in read_runs(tmp_path / "run") if run.info.display_name == "pose"]
+    assert parts == [[1, 2, 3], [4, 5]]
+    assert [row["epoch"] for row in read_rows(tmp_path / "run/folds/0/pose")] == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_crash_of_wandbs_service_does_not_stop_training(data, tmp_path, workers):
+    process = start(*tiny_args("folder", data, tmp_path / "run", *ARRAYS, f"--workers={workers}"))
+    while process.poll() is None and not any(tmp_path.glob("run/folds/*/*/metrics.csv")):
+        time.sleep(0.02)
+    [service] = (each for each in psutil.Process(process.pid).children() if each.name() == "wandb-core")
+    service.kill()
+    printed = process.communicate(timeout=200)[1]
+    assert process.returncode == 0, printed
+    assert printed.count("W&B failed") == 1
+    assert (tmp_path / "run/results.json").exists()
 
 
 def test_disabled_writes_nothing(data, tmp_path, monkeypatch):

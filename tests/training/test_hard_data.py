@@ -49,7 +49,7 @@ def test_sides_are_kept_for_the_classes_that_need_them_and_no_others(tmp_path):
             save(data / part, side, [reach(side) for _ in range(count)])
         waves = [moving("wave", random, noise=0.04) for _ in range(count)]
         save(data / part, "wave", waves if part == "train" else map(mirrored, waves))  # left-handers are tested
-    results = experiment("folder", data, tmp_path / "run", *GRAPH)
+    results = experiment("folder", data, tmp_path / "run", "--data.layout=penn13", *only("ridge"))
     assert results["scores"]["fusion"] >= 0.9
 
 
