@@ -146,4 +146,7 @@ def _within(spec: dict[str, Any], name: str, folder: Path) -> dict[str, Any]:
     settings = spec.get("init_args", {})
     moved = {key: f"{settings[key]}/{name}" for key in ("dirpath", "save_dir") if name and settings.get(key)}
     own = {"dirpath": str(folder / "checkpoints")} if "save_top_k" in settings and not settings.get("dirpath") else {}
+    if spec["class_path"].endswith(".WandbLogger"):  # with our runs open, it would take one, and ignore `offline`
+        kwargs = {"reinit": "create_new"} | ({"mode": "offline"} if settings.get("offline") else {})
+        spec = spec | {"dict_kwargs": kwargs | spec.get("dict_kwargs", {})}
     return spec | {"init_args": settings | moved | own}

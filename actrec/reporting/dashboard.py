@@ -24,6 +24,7 @@ from actrec.storage.files import digest, read_json, write_json
 
 _DEFAULTS = {"project": "actrec", "init_timeout": 15, "finish_timeout": 60}  # unless $WANDB_<NAME> is set
 _SETTINGS: dict[str, Any] = {
+    "reinit": "create_new",
     "resume": "allow",
     "silent": True,
     "finish_timeout_raises": True,
@@ -182,7 +183,6 @@ class Dashboard:
 
     def _start_all(self, mode: str) -> dict[str, wandb.Run]:
         experiment, manifest = self.plan.experiment, self.run.manifest
-        wandb.setup().settings.reinit = "create_new"  # also for a logger of the user's, which would take one of ours
         stages = [*manifest["branches"], *manifest["fusions"]]
         defaults = {name: value for name, value in _DEFAULTS.items() if f"WANDB_{name.upper()}" not in os.environ}
         settings = _SETTINGS | defaults | {"mode": mode, "root_dir": str(self.run.root)}
