@@ -13,7 +13,7 @@ from benchmarks.footage import write_video
 from data_modules.demo.figures import ACTIONS, joints
 from tests.running import actrec, experiment, only
 
-GRAPH = ["--data.layout=penn13", *only("graph")]
+GRAPH = ["--data.layout=penn13", *only("graph", "ridge")]
 TWINS = [PENN13.index(name.replace("left", "#").replace("right", "left").replace("#", "right")) for name in PENN13]
 
 
@@ -49,7 +49,7 @@ def test_sides_are_kept_for_the_classes_that_need_them_and_no_others(tmp_path):
             save(data / part, side, [reach(side) for _ in range(count)])
         waves = [moving("wave", random, noise=0.04) for _ in range(count)]
         save(data / part, "wave", waves if part == "train" else map(mirrored, waves))  # left-handers are tested
-    results = experiment("folder", data, tmp_path / "run", *GRAPH)
+    results = experiment("folder", data, tmp_path / "run", "--data.layout=penn13", *only("ridge"))
     assert results["scores"]["fusion"] >= 0.9
 
 
@@ -171,7 +171,7 @@ def test_speed_is_the_same_at_any_frame_rate(tmp_path, json_lines):
             30,
             seed,
         )
-    experiment("folder", tmp_path / "data", tmp_path / "run", *only("graph"))
+    experiment("folder", tmp_path / "data", tmp_path / "run", *only("graph", "ridge"))
     found = json_lines(
         "predict", tmp_path / "run", *(film(tmp_path / f"{fps}.mp4", 1, fps, 21) for fps in (15, 30, 120))
     )
