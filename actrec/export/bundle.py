@@ -61,9 +61,7 @@ def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
         estimator.bundle(folder)
     write_fusion(folder / "fusion.onnx", [model.blend for model in recognizer.ensemble.models])
     recognizer.axes.save(folder / "axes.npz")
-    neighbours = {
-        f"neighbours/{number}.npz": each for number, each in zip(recognizer.folds, recognizer.neighbours, strict=False)
-    }
+    neighbours = dict(zip((f"neighbours/{k}.npz" for k in recognizer.folds), recognizer.neighbours, strict=False))
     for file, each in neighbours.items():
         save_neighbours(folder / file, {name: found for name, found in each.items() if name in extractors})
     return {
@@ -97,13 +95,12 @@ def _branch(folder: Path, recognizer: Recognizer, name: str) -> dict[str, Any]:
     folds = zip(recognizer.folds, recognizer.ensemble.models, strict=True)
     models = {f"branches/{name}-{number}.onnx": model.classifiers.get(name) for number, model in folds}
     extractor, shape = recognizer.extractors[name], recognizer.run.manifest["shapes"][name]
-    most_frames = extractor.most_frames
     if trained := {folder / file: model for file, model in models.items() if model is not None}:
-        write_branch(trained, shape, most_frames)
+        write_branch(trained, shape, extractor.most_frames)
     files = [None if model is None else file for file, model in models.items()]
     first = next(other for other, each in recognizer.extractors.items() if each == extractor)
     graph = None if load_network(extractor, CPU.device) is None else f"extractors/{first}.onnx"
     if graph and first == name:
         write_extractor(folder / graph, extractor, recognizer.source)
     described = {"name": name, "extractor": to_spec(extractor), "extractor_file": graph}
-    return described | {"shape": shape, "most_frames": most_frames, "files": files}
+    return described | {"shape": shape, "most_frames": extractor.most_frames, "files": files}

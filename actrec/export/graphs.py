@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.onnx import ONNXProgram
 
 from actrec.errors import ActrecError
 from actrec.features.backbones import Backbone
@@ -51,34 +52,15 @@ class _OneClip(nn.Module):
         return self.net.average(logits[None], real[None])[0]
 
 
-class _Vote(nn.Module):
-    def __init__(self, blends: Sequence[Blend]) -> None:
+class _Call(nn.Module):
+    """A function of a module, with inputs by name. Weights are named "module.mean" and so on, apart from operations."""
+
+    def __init__(self, module: nn.Module, call: Callable[..., Any] | None = None) -> None:
         super().__init__()
-        self.blends = nn.ModuleList(blends)
+        self.module, self.call = module, call
 
-    def forward(self, logits: Tensor) -> Tensor:
-        return vote(list(self.blends), logits.split(1))  # type: ignore[arg-type]
-
-
-class _Joints(nn.Module):
-    def __init__(self, net: PoseNet) -> None:
-        super().__init__()
-        self.net = net
-
-    def forward(self, pictures: Tensor) -> tuple[Tensor, ...]:
-        estimate = self.net(pictures.float())[1][-1]
-        return estimate.log_maps.exp(), estimate.points, estimate.locations, estimate.in_sight.sigmoid()
-
-
-class _Named(nn.Module):
-    """Gives several inputs by name. It also names the weights "module.mean" and so on, apart from the operations."""
-
-    def __init__(self, module: nn.Module, names: list[str]) -> None:
-        super().__init__()
-        self.module, self.names = module, names
-
-    def forward(self, inputs: list[Tensor]) -> Any:
-        return self.module(**dict(zip(self.names, inputs, strict=True)))
+    def forward(self, inputs: dict[str, Tensor]) -> Any:
+        return (self.call or self.module)(**inputs)
 
 
 def write_extractor(path: Path, extractor: Extractor, source: JointSource) -> None:
@@ -91,24 +73,30 @@ def write_extractor(path: Path, extractor: Extractor, source: JointSource) -> No
     [(examples, _)] = CPU.encoded([{extractor: inputs}] * 2).values()
     network = load_network(extractor, CPU.device)
     assert network is not None
-    _save(_trace(network, {name: torch.as_tensor(x) for name, x in examples.items()}, ["pooled"], "steps"), path)
+    program = _trace(_Call(network), {name: torch.as_tensor(x) for name, x in examples.items()}, ["pooled"], "steps")
+    program.optimize()  # torch gives a Conv3d with no bias a misshapen one of zeros, which this removes
+    _save(program, path)
 
 
 def write_pose(path: Path, net: PoseNet) -> None:
+    def joints(pictures: Tensor) -> tuple[Tensor, ...]:
+        estimate = net(pictures.float())[1][-1]
+        return estimate.log_maps.exp(), estimate.points, estimate.locations, estimate.in_sight.sigmoid()
+
     picture = torch.zeros(1, net.design.size, net.design.size, 3, dtype=torch.uint8)
-    _save(_trace(_Joints(net), {"pictures": picture}, OUTPUTS, None), path)
+    _save(_trace(_Call(net, joints), {"pictures": picture}, OUTPUTS), path)
 
 
 def write_backbone(path: Path, backbone: Backbone) -> None:
     images = torch.zeros(2, backbone.size, backbone.size, 3, dtype=torch.uint8)
     encoder = load_encoder(backbone, torch.device("cpu"))
-    _save(_trace(encoder, {"images": images}, ["maps", "summaries"], "crops"), path)
+    _save(_trace(_Call(encoder), {"images": images}, ["maps", "summaries"], "crops"), path)
 
 
 def write_branch(folds: Mapping[Path, Classifier], shape: Sequence[int], most_frames: int) -> None:
     """Tracing is slow, so the folds share one trace and differ only in their weights."""
     modules = {path: _OneClip(classifier, most_frames) for path, classifier in folds.items()}
-    program = _trace(next(iter(modules.values())), {"features": torch.zeros(2, *shape)}, ["logits"], "frames")
+    program = _trace(_Call(next(iter(modules.values()))), {"features": torch.zeros(2, *shape)}, ["logits"], "frames")
     stored = program.model.graph.initializers
     for path, module in modules.items():
         weights = module.state_dict(prefix="module.")
@@ -118,28 +106,28 @@ def write_branch(folds: Mapping[Path, Classifier], shape: Sequence[int], most_fr
 
 def write_fusion(path: Path, blends: Sequence[Blend]) -> None:
     logits = torch.zeros(len(blends), len(blends[0].branches), blends[0].classes)
-    _save(_trace(_Vote(blends), {"logits": logits}, ["probabilities"], None), path)
+    call = _Call(nn.ModuleList(blends), lambda logits: vote(blends, logits.split(1)))
+    _save(_trace(call, {"logits": logits}, ["probabilities"]), path)
 
 
-def _save(program: torch.onnx.ONNXProgram, path: Path) -> None:
+def _save(program: ONNXProgram, path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
     program.save(path)
     onnx.checker.check_model(path)
 
 
-def _trace(
-    module: nn.Module, examples: dict[str, Tensor], outputs: list[str], first_axis: str | None
-) -> torch.onnx.ONNXProgram:
+def _trace(call: _Call, examples: dict[str, Tensor], outputs: list[str], first_axis: str = "") -> ONNXProgram:
     """Optimising is left to the runtime: it would fold one fold's weights into the graph."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    axes = {0: torch.export.Dim(first_axis)} if first_axis else None
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
-                _Named(module, list(examples)).eval(),
-                (list(examples.values()),),
+                call.eval(),
+                kwargs={"inputs": examples},
                 input_names=list(examples),
                 output_names=outputs,
-                dynamic_shapes=([{0: torch.export.Dim(first_axis)}] * len(examples),) if first_axis else None,
+                dynamic_shapes=(dict.fromkeys(examples, axes),),
                 dynamo=True,
                 optimize=False,
                 verbose=False,

@@ -88,10 +88,8 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest = read_json(path)
         version = manifest["format"]
-    except (OSError, ValueError, KeyError) as error:
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise BadFile(path, "it is missing or damaged", _AGAIN) from error
     if version > FORMAT:
-        raise BadFile(
-            path, f"a later actrec wrote it, in format {version}", "Use the predict.py that was exported with it"
-        )
+        raise BadFile(path, f"a later actrec wrote it, in format {version}", "Use the predict.py that lies beside it")
     return upgrade_manifest(manifest)

@@ -4,7 +4,7 @@ clip ─▶ sampling ─▶ prepare ─▶ backbones ─▶ network ─▶ float
         (which frames) (CPU, one clip)  (on the device, a batch of clips)
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -23,7 +23,7 @@ _STILL = 0.003  # of the features' size: what compression changes in a still pic
 class Sampling:
     """Which frames of a clip an extractor wants."""
 
-    count: int  # evenly in time; a shorter clip gives all of its own
+    count: int  # evenly in time; a shorter clip gives all of its own, repeated up to `count` for a "window"
     fps: float | None = None  # take frames at this rate, and `count` of them at most
     flow: bool = False  # also decode the frame after each, for its optical flow
 
@@ -88,9 +88,14 @@ class Extractor(Part):
         return None
 
     def inputs(self, sample: Sample) -> Inputs:
-        """`prepare`, unless the sample lacks what that needs."""
+        """`prepare`, unless the sample lacks what that needs. Windows are made equally long, so that they batch."""
         lacks = (self.sampling and not sample.frames) or (self.scope == "clip" and sample.video is None)
-        return {} if lacks or (self.needs - {"video"} and sample.skeleton is None) else self.prepare(sample)
+        if lacks or (self.needs - {"video"} and sample.skeleton is None):
+            return {}
+        if self.scope == "window" and (sampling := self.sampling) and not sampling.fps:
+            rows = (2 * np.arange(sampling.count) + 1) * len(sample.frames) // (2 * sampling.count)
+            sample = replace(sample, frames=[sample.frames[row] for row in rows])
+        return self.prepare(sample)
 
     @property
     def backbones(self) -> dict[str, Backbone]:

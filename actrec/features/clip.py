@@ -91,9 +91,9 @@ class ClipReader:
             if self.source.estimator and self.whole_skeleton is None and any(e.uses_joints for e in extractors):
                 wanted.append(self._pick(self.source.estimator.frames))
             self._decode(np.concatenate(wanted) if wanted else np.empty(0, int))
-        return {extractor: extractor.inputs(self._sample(extractor)) for extractor in extractors}
+        return {extractor: extractor.inputs(self.sample(extractor)) for extractor in extractors}
 
-    def _sample(self, extractor: Extractor) -> Sample:
+    def sample(self, extractor: Extractor) -> Sample:
         skeleton = self.skeleton if extractor.uses_joints or self.others else None
         if not self.recording.video or "video" not in extractor.needs:
             return Sample([], skeleton)
@@ -101,6 +101,7 @@ class ClipReader:
         return Sample(frames, skeleton, None if self.others else self.video)
 
     def _sampled(self, sampling: Sampling, skeleton: Skeleton | None) -> list[Frame]:
+        self._decode(self._wanted(sampling))
         indices = self._pick(sampling.count, sampling.fps)
         for index, after in zip(indices, self._following(indices), strict=True):
             frame = self._frames.setdefault(index, Frame(self._pictures[index], None))

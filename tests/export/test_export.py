@@ -26,6 +26,7 @@ class Guard:
             raise ModuleNotFoundError(name)
 
 folder = sys.argv.pop(1)
+sys.path.insert(0, folder)
 sys.meta_path.insert(0, Guard)
 runpy.run_path(folder + "/predict.py", run_name="__main__")
 """
@@ -91,7 +92,7 @@ def test_the_export_alone_predicts_as_the_run_does(multilabel, figures, tmp_path
 def test_the_manifest_and_requirements_describe_the_export(multilabel):
     run, folder = multilabel
     manifest = json.loads((folder / "manifest.json").read_text())
-    assert manifest["format"] == 1
+    assert manifest["format"] == 2
     assert (tuple(manifest["classes"]), manifest["multilabel"]) == (Recognizer.load(run).labels.names, True)
     assert [len(branch["files"]) for branch in manifest["branches"]] == [3, 3]
     assert len(list((folder / manifest["pose_weights"]).glob("*.tflite"))) == 2
@@ -109,12 +110,12 @@ def test_a_bad_clip_is_named_and_the_others_are_done(multilabel, figures, tmp_pa
 
 @pytest.mark.parametrize(
     ("file", "content", "cause"),
-    [("fusion.onnx", "cut", "cannot be loaded"), ("manifest.json", '{"format": 2}', "has format 2")],
+    [("fusion.onnx", "cut", "it cannot be loaded"), ("manifest.json", '{"format": 3}', "a later .* in format 3")],
 )
 def test_a_damaged_or_later_export_is_refused(multilabel, tmp_path, file, content, cause):
     folder = shutil.copytree(multilabel[1], tmp_path / "export")
     (folder / file).write_text(content)
-    with pytest.raises(BadFile, match=f"{file}: it {cause}"):
+    with pytest.raises(BadFile, match=f"{file}: {cause}"):
         Exported(folder)
 
 
@@ -141,5 +142,5 @@ def test_every_branch_matches(trained, figures, tmp_path):
     paths = [nobody, figures / "squat/actor01_take0.npz", *short, *sorted(figures.glob("*/actor00_take0.mp4"))]
     answers = assert_matches(tmp_path / "export", Recognizer.load(trained), paths)
     voters = [{name for name, vote in answer["votes"].items() if vote} for answer in answers]
-    assert voters[:2] == [{"attention"}, {"pose", "deep_temporal", "graph"}]
+    assert voters[:2] == [{"attention", "probe"}, {"pose", "deep_temporal", "graph", "ridge"}]
     assert all(names == answers[0]["votes"].keys() for names in voters[2:])

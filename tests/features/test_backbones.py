@@ -15,15 +15,15 @@ from safetensors.torch import save
 
 from actrec import PoseEstimator, Recognizer
 from actrec.errors import ActrecError
-from actrec.features.backbones import READOUT, Backbone
-from actrec.features.backbones.encoder import TorchEncode, load_encoder
+from actrec.features.backbones import Backbone
+from actrec.features.backbones.encoder import load_encoder
+from actrec.features.device import CPU, TorchBackend
 from actrec.layouts import PENN13
 from tests.running import TWO_GROUPS, actrec, only, tiny_args
 
 NAME, REPOSITORY = "test_vit.r160_in1k", "timm/test_vit.r160_in1k"
 FIRST, SECOND = "1" * 40, "2" * 40
 CLIP = "wave/actor00_take0.mp4"
-CPU = TorchEncode(torch.device("cpu"))
 PICTURES = np.random.default_rng(0).integers(0, 256, (2, 64, 64, 3), np.uint8)
 
 
@@ -116,7 +116,8 @@ def as_format_1(run):
     manifest = json.loads((run / "run.json").read_text())
     spec = manifest["branches"]["attention"]["init_args"]["backbone"]
     spec["init_args"] = {key: spec["init_args"][key] for key in ("name", "size", "pretrained")}
-    (run / "run.json").write_text(json.dumps(manifest))
+    spec["class_path"] = "actrec.features.backbone.Backbone"
+    (run / "run.json").write_text(json.dumps(manifest | {"format": 1}))
 
 
 def error_line(capsys):
@@ -191,7 +192,7 @@ def test_a_run_of_format_1_keeps_its_summary_and_a_new_run_pools_by_attention(hu
 
     def summaries(run):
         recognizer = Recognizer.load(run)
-        return recognizer.encode(recognizer.extractors["attention"].backbone, pictures)[1]
+        return recognizer.backend.encode(recognizer.extractors["attention"].backbone, pictures)[1]
 
     np.testing.assert_allclose(summaries(run), model.forward_head(tokens, pre_logits=True), atol=1e-4)
     as_format_1(run)
@@ -202,7 +203,7 @@ def test_a_run_of_format_1_keeps_its_summary_and_a_new_run_pools_by_attention(hu
 
 @pytest.mark.parametrize("name", ["vit_small_patch14_dinov2", "vit_small_patch16_224", "mobilenetv3_large_100"])
 def test_the_default_backbones_features_are_those_of_format_1(name):
-    old, new = (CPU(Backbone(name, 64, False, readout=readout), PICTURES) for readout in (1, READOUT))
+    old, new = (CPU.encode(Backbone(name, 64, False, readout=readout), PICTURES) for readout in (1, 2))
     for before, after in zip(old, new, strict=True):
         np.testing.assert_array_equal(before, after)
 
@@ -212,7 +213,7 @@ def test_the_default_backbones_features_are_those_of_format_1(name):
     [("pit_ti_224", (2, 2, 256)), ("cait_xxs24_224", (4, 4, 192)), ("resnet50_clip", (2, 2, 2048))],
 )
 def test_a_family_gives_its_whole_map_and_its_own_summary(name, shape):
-    encoder = load_encoder.__wrapped__(Backbone(name, 64, False, readout=READOUT), CPU.device)
+    encoder = load_encoder.__wrapped__(Backbone(name, 64, False), CPU.device)
     maps, summaries = encoder(pictures := torch.from_numpy(PICTURES))
     assert maps.shape[1:] == shape
     output = encoder.model.forward_features(((pictures - encoder.mean) / encoder.std).permute(0, 3, 1, 2))
@@ -224,7 +225,7 @@ def test_a_size_that_cannot_run_is_refused_before_extraction_with_one_that_can(h
     line = error_line(capsys)
     assert "test_vit cannot run on pictures of 50 pixels (Input height (50) should be divisible" in line
     assert "Set that size to 64, which works" in line
-    assert not list(tmp_path.glob("cache/features/**/*.npy"))
+    assert not list(tmp_path.glob("cache/*/features/**/*.npy"))
     assert train(figures, tmp_path / "run", "test_vit", "--model.size=64", pretrained=False) == 0
 
 
@@ -244,7 +245,7 @@ def test_a_pose_network_takes_a_hub_name_and_refuses_a_size_that_cannot_run(hub)
 
 
 def test_a_distilled_pit_of_format_1_keeps_its_two_tokens():
-    maps, summaries = CPU(Backbone("pit_ti_distilled_224", 64, False), PICTURES)
+    maps, summaries = CPU.encode(Backbone("pit_ti_distilled_224", 64, False, readout=1), PICTURES)
     assert maps.shape[1:] == (1, 2, 256)
     np.testing.assert_allclose(summaries, maps.mean((1, 2)), atol=1e-6)
 
@@ -269,19 +270,19 @@ def test_features_that_are_not_finite_are_refused_and_never_cached(hub, figures,
     hub.publish(FIRST, change=lambda model: model.norm.bias[:1].fill_(torch.nan))
     assert train(figures, tmp_path / "run", NAME) == 1
     assert f"{NAME} gives features that are not finite" in error_line(capsys)
-    assert not list(tmp_path.glob("cache/features/**/*.npy"))
+    assert not list(tmp_path.glob("cache/*/features/**/*.npy"))
 
 
 def test_a_batch_that_overflows_float16_is_computed_in_float32(hub):
-    class Mixed(TorchEncode):
+    class Mixed(TorchBackend):
         precision = "16-mixed"
 
-    assert (CPU.precision, TorchEncode(torch.device("cuda")).precision) == ("32", Mixed.precision)
+    assert (CPU.precision, TorchBackend(torch.device("cuda")).precision) == ("32", Mixed.precision)
     hub.publish(FIRST, change=lambda model: model.patch_embed.proj.bias[:1].fill_(1e5))
     backbone = Backbone(NAME, 64)
     with torch.autocast("cpu", torch.float16):
         assert load_encoder(backbone, CPU.device)(torch.from_numpy(PICTURES))[0].isnan().any()
-    np.testing.assert_array_equal(Mixed(CPU.device)(backbone, PICTURES)[0], CPU(backbone, PICTURES)[0])
+    np.testing.assert_array_equal(Mixed(CPU.device).encode(backbone, PICTURES)[0], CPU.encode(backbone, PICTURES)[0])
 
 
 @pytest.mark.slow
@@ -304,4 +305,4 @@ def test_a_pose_networks_size_is_refused_before_extraction(hub, figures, tmp_pat
     options = ["--model.backbone=test_vit", "--model.pretrained=false", "--model.size=50"]
     assert actrec(*command, "--data.root", figures, "--out", tmp_path / "run", *options) == 1
     assert "Set that size to 64" in error_line(capsys)
-    assert not list(tmp_path.glob("cache/features/**/*.npy"))
+    assert not list(tmp_path.glob("cache/*/features/**/*.npy"))

@@ -57,16 +57,11 @@ class Encoder(nn.Module):
 def load_encoder(backbone: Backbone, device: torch.device) -> Encoder:
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
-        model = _googlenet(backbone) if backbone.name == GOOGLENET else _timm_model(backbone)
+        if backbone.name == GOOGLENET:
+            from actrec.features.backbones.googlenet import GoogLeNetFeatures  # late: torchvision imports slowly
+
+            model: Any = GoogLeNetFeatures(weights_file(GOOGLENET, backbone.pin) if backbone.pretrained else None)
+        else:
+            model = create_timm_model(backbone.name, backbone.size, backbone.pretrained, backbone.pin, num_classes=0)
     encoder = Encoder(model.to(memory_format=torch.channels_last), backbone.readout)
     return encoder.eval().requires_grad_(False).to(device)
-
-
-def _googlenet(backbone: Backbone) -> Any:
-    from actrec.features.backbones.googlenet import GoogLeNetFeatures  # late, as torchvision takes seconds to import
-
-    return GoogLeNetFeatures(weights_file(GOOGLENET, backbone.pin) if backbone.pretrained else None)
-
-
-def _timm_model(backbone: Backbone) -> Any:
-    return create_timm_model(backbone.name, backbone.size, backbone.pretrained, backbone.pin, num_classes=0)

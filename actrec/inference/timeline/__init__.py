@@ -98,7 +98,8 @@ class Timeline:
 
         self._extractors = [each for each in dict.fromkeys(recognizer.extractors.values()) if each.scope != "clip"]
         samplings = {each: each.sampling for each in self._extractors if each.sampling}
-        rates = {each: sampling.fps or sampling.count / typical for each, sampling in samplings.items()}
+        spans = {"frame": typical, "window": self.window}  # the seconds that `count` frames are spread over
+        rates = {each: sampling.fps or sampling.count / spans[each.scope] for each, sampling in samplings.items()}
         poses = min(estimator.frames / typical if estimator else math.inf, _MOST_POSES)
         rate = max([SKELETON_FPS if recorded else poses if self._find else 0, *rates.values()])
         self._ticking = Metronome(rate, 0.001)
