@@ -9,17 +9,8 @@ from scipy.special import expit, softmax
 
 from actrec.layers.blend import Blend
 from actrec.layers.saving import load_net
-from actrec.reporting.classes import balanced_accuracy
-from actrec.reporting.intervals import (
-    Interval,
-    Resampling,
-    average_precisions,
-    binomial_interval,
-    hits,
-    paired_interval,
-    ratio,
-    widest,
-)
+from actrec.reporting.classes import average_precisions, balanced_accuracy, hits, ratio, top_classes
+from actrec.reporting.intervals import Interval, Resampling, binomial_interval, paired_interval, widest
 from actrec.reporting.results import Outcome
 from actrec.runs import Run, main_stage
 from actrec.scores import Scores
@@ -65,7 +56,7 @@ class Analysis:
     def answers(self) -> dict[str, list[str | None]]:
         """Each stage's top class for each clip; None where it abstains."""
         return {
-            stage: [self.names[top] if top >= 0 else None for top in _tops(logits)]
+            stage: [self.names[top] if top >= 0 else None for top in top_classes(logits)]
             for stage, logits in self.logits.items()
         }
 
@@ -88,7 +79,7 @@ class Analysis:
     @cached_property
     def confusion(self) -> np.ndarray:
         """(label, top class) counts. The last column is for no answer. A right answer counts for its own class only."""
-        answers = np.eye(len(self.names) + 1, dtype=np.float32)[_tops(self.logits[self.main])]
+        answers = np.eye(len(self.names) + 1, dtype=np.float32)[top_classes(self.logits[self.main])]
         return (np.where(self.right[:, None], answers[:, :-1], self.targets).T @ answers).astype(int)
 
     @cached_property
@@ -118,10 +109,10 @@ class Analysis:
 
     @cached_property
     def weights(self) -> dict[str, float]:
-        """Each branch's share of the weight in fusion, as a mean over the folds."""
+        """Each branch's share of the factors on the logits, weight over temperature, as a mean over the folds."""
         if not self.blends:
             return {}
-        shares = torch.stack([blend.log_weight.softmax(0) for blend in self.blends]).mean(0)
+        shares = torch.stack([blend.shares for blend in self.blends]).mean(0)
         return dict(zip(self.blends[0].branches, shares.tolist(), strict=True))
 
     @cached_property
@@ -151,10 +142,6 @@ class Analysis:
         every = frozenset(branches)
         added = {name: np.mean(gains[name], 0) for name in branches}
         return added, {name: score(every) - score(every - {name}) for name in branches}
-
-
-def _tops(logits: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(logits).any(-1), -1, logits.argmax(-1))
 
 
 def _orders(branches: list[str]) -> list[tuple[str, ...]]:

@@ -9,8 +9,8 @@ from actrec.inference.evaluation import choose_data, score_clips
 from actrec.inference.recognizer import Recognizer
 from actrec.metrics import measure, metric_name
 from actrec.records import Labels, Recording
-from actrec.reporting.classes import balanced_accuracy, class_scores, print_classes
-from actrec.reporting.tables import percent, print_table
+from actrec.reporting.classes import balanced_accuracy, class_scores
+from actrec.reporting.tables import print_scores
 from actrec.runs import Run
 from actrec.scores import Scores
 from actrec.training.catalog import read_catalog
@@ -104,7 +104,4 @@ def print_evaluation(results: dict[str, Any]) -> None:
         taken = ", ".join(f"{label} {count}" for label, count in unknown["taken_for"].items()) or "nothing"
         lines.append(f"The run has no class {name}, so it is not scored. Its {unknown['clips']} clips got: {taken}.")
     lines += [f"Skipped {clip['path']}: {clip['cause']}." for clip in results["skipped"]]
-    rows = [[stage, *(percent(column[stage]) for column in columns.values())] for stage in results["scores"]]
-    title = f"{results['name']}: {results['test_clips']} new clips, in percent"
-    print_table(title, ["", *columns], rows)
-    print_classes("fusion on the new clips, by class", results["classes"], lines + results["notes"])
+    print_scores("new clips", results, columns, lines + results["notes"])

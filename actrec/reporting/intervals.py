@@ -7,9 +7,9 @@ every group scores alike, so an interval always holds the binomial one too.
 import math
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import betaincinv
 
+from actrec.reporting.classes import average_precisions, hits, ratio
 from actrec.reporting.results import Outcome
 from actrec.scores import Scores
 
@@ -69,26 +69,3 @@ def paired_interval(lead: float, differ: float, clips: int) -> Interval:
     won, lost = (min((max(differ, abs(lead)) + each) / 2, 1) for each in (lead, -lead))
     (won_low, won_high), (lost_low, lost_high) = binomial_interval(won, clips), binomial_interval(lost, clips)
     return lead - math.hypot(won - won_low, lost_high - lost), lead + math.hypot(won_high - won, lost - lost_low)
-
-
-def hits(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Whether each clip's top class is one of its labels. An abstention is wrong."""
-    return (targets[np.arange(len(targets)), logits.argmax(-1)] > 0) & ~np.isnan(logits).any(-1)
-
-
-def average_precisions(logits: np.ndarray, targets: np.ndarray, groups: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """(classes, draws), where each clip counts as often as its group is in (groups, draws) `counts`."""
-    precisions = []
-    for scores, positive in zip(np.nan_to_num(logits, nan=-np.inf).T, targets.T, strict=True):
-        # Precision matters only where recall rises, so a clip is counted at the next lower score of a positive.
-        levels = np.unique(-scores[positive > 0])
-        cells, shape = (np.searchsorted(levels, -scores), groups), (len(levels) + 1, len(counts))
-        found, seen = (csr_array((each, cells), shape)[:-1] @ counts for each in (positive, np.ones_like(positive)))
-        precisions.append(ratio(np.nansum(found * ratio(found.cumsum(0), seen.cumsum(0)), 0), found.sum(0)))
-    return np.array(precisions)
-
-
-def ratio(part: np.ndarray, whole: np.ndarray | int) -> np.ndarray:
-    """NaN where there is nothing to divide."""
-    with np.errstate(invalid="ignore"):
-        return part / whole

@@ -8,8 +8,8 @@ import numpy as np
 
 from actrec.metrics import measure, metric_name
 from actrec.records import Labels
-from actrec.reporting.classes import balanced_accuracy, class_scores, print_classes
-from actrec.reporting.tables import percent, print_table
+from actrec.reporting.classes import balanced_accuracy, class_scores
+from actrec.reporting.tables import print_scores
 from actrec.runs import RECEIPT, Run, main_stage
 from actrec.scores import Scores
 from actrec.storage.files import read_json
@@ -30,9 +30,10 @@ class Outcome:
     def targets(self, ids: Sequence[str]) -> np.ndarray:
         return self.labels.encode([self.clips[clip]["labels"] for clip in ids])
 
-    def test(self, stage: str) -> list[Scores]:
-        """Each fold's scores on all its test clips."""
-        return [self.run.scores(k, stage, "test").select(fold["test"]) for k, fold in enumerate(self.folds)]
+    def test(self, stage: str, copies: bool = True) -> list[Scores]:
+        """Each fold's scores on its test clips, with or without the copies of training clips."""
+        kept = ([c for c in fold["test"] if copies or c not in self.copied[k]] for k, fold in enumerate(self.folds))
+        return [self.run.scores(k, stage, "test").select(ids) for k, ids in enumerate(kept)]
 
     def validation(self, stage: str) -> list[Scores]:
         return [self.run.scores(k, stage, "val").select(ids) for k, ids in enumerate(self._validation_ids)]
@@ -86,15 +87,7 @@ def summarise(run: Run) -> dict[str, Any]:
         | {branch: _seconds(run, branch) for branch in manifest["branches"]},
     }
     if results["duplicate_test_clips"]:
-        results["scores_without_duplicates"] = {
-            stage: outcome.score(
-                [
-                    s.select([c for c in s.ids if c not in copied])
-                    for s, copied in zip(folds, outcome.copied, strict=True)
-                ]
-            )
-            for stage, folds in tests.items()
-        }
+        results["scores_without_duplicates"] = {stage: outcome.score(outcome.test(stage, False)) for stage in tests}
     return results | {key: manifest[key] for key in ("synthetic", "left_out", "skipped", "notes")}
 
 
@@ -124,8 +117,5 @@ def print_results(results: dict[str, Any]) -> None:
         "coverage": "coverage",
     }
     columns = {title: results[key] for key, title in titles.items() if key in results}
-    rows = [[stage, *(percent(column[stage]) for column in columns.values())] for stage in results["scores"]]
     folds = f" in {len(results['folds'])} folds" if len(results.get("folds", ())) > 1 else ""
-    title = f"{results['name']}: {results['test_clips']} test clips{folds}, in percent"
-    print_table(title, ["", *columns], rows)
-    print_classes(f"{main_stage(list(results['scores']))}, by class", results["classes"], caveats(results))
+    print_scores(f"test clips{folds}", results, columns, caveats(results))

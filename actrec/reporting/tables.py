@@ -1,10 +1,13 @@
 """Tables for the terminal."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
+
+from actrec.runs import main_stage
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], lines: Iterable[str] = ()) -> None:
@@ -17,6 +20,15 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
     console.print(table)
     for line in lines:
         console.print(line, soft_wrap=True)
+
+
+def print_scores(title: str, results: dict[str, Any], columns: dict[str, Any], lines: Iterable[str]) -> None:
+    """A row for each stage, with `columns` of shares by stage; then the main stage's classes, and the lines."""
+    stages, classes = list(results["scores"]), results["classes"].items()
+    rows = [[stage, *(percent(column[stage]) for column in columns.values())] for stage in stages]
+    print_table(f"{results['name']}: {results['test_clips']} {title}, in percent", ["", *columns], rows)
+    rows = [[name, each["count"], percent(each["precision"]), percent(each["recall"])] for name, each in classes]
+    print_table(f"{main_stage(stages)}, by class", ["", "clips", "precision", "recall"], rows, lines)
 
 
 def percent(value: float | None) -> str:

@@ -9,13 +9,13 @@ import torch
 import yaml
 from playwright.sync_api import sync_playwright
 
-from actrec.metrics import measure
 from actrec.layers.blend import Blend
 from actrec.layers.saving import save_net
+from actrec.metrics import measure
 from actrec.records import Labels
 from actrec.reporting.analysis import Analysis
+from actrec.reporting.classes import average_precisions
 from actrec.reporting.page.examples import choose
-from actrec.reporting.intervals import average_precisions
 from actrec.reporting.results import summarise
 from actrec.reporting.sheets import Sheet
 from actrec.runs import FORMAT, Run
@@ -109,6 +109,19 @@ def test_what_each_branch_adds_and_what_is_lost_without_it(tmp_path):
         ["c", 1, 0, 0],
         ["(all)", 3, 33.3, 33.3],
     ]
+
+
+def test_a_branchs_weight_is_its_share_of_the_factors_on_the_logits(tmp_path):
+    run = random_run(tmp_path, ["a", "b"], 40)
+    blend = Blend(classes=2, branches=("pose", "pcnn")).requires_grad_(False)
+    blend.log_weight[0], blend.log_temperature[1] = np.log(2), np.log(2)
+    for fold in range(2):
+        save_net(run.stage(fold, "fusion"), blend)
+    factors = blend(torch.eye(2)[None], torch.ones(1, 2))[0]
+    assert (factors / factors.sum()).tolist() == pytest.approx([0.8, 0.2])
+    report(tmp_path, "--examples=0")
+    header, *rows = table(tmp_path / "report-tables/scores.csv")
+    assert [row[header.index("weight")] for row in rows[:2]] == [80, 20]
 
 
 def test_confusions_calibration_and_examples(tmp_path):

@@ -23,7 +23,7 @@ def comparison_sheets(analyses: Sequence[Analysis]) -> dict[str, Sheet]:
     stages = dict.fromkeys(s for key in ("branches", "fusions") for each in analyses for s in each.run.manifest[key])
     scores: list[list[Cell]] = [[s, *(points(each.results["scores"].get(s)) for each in analyses)] for s in stages]
     scores.append(["(test clips)", *(len(each.ids) for each in analyses)])
-    settings = [_settings(each) for each in analyses]
+    settings = [dict(_flatten(yaml.safe_load(each.run.config_file.read_bytes()), "")) for each in analyses]
     values = {key: [each.get(key) for each in settings] for run in settings for key in run}
     differences = [[key, *row] for key, row in values.items() if len(set(row) - {None}) > 1 or _is_partial(key, values)]
     return {"comparison": Sheet(["stage", *titles], scores), "differences": Sheet(["setting", *titles], differences)}
@@ -38,10 +38,6 @@ def same_test(analyses: Sequence[Analysis]) -> bool:
 def _is_partial(key: str, values: dict[str, list[str | None]]) -> bool:
     """A stage that only some runs have gets one row, for its model, and not one for each of its settings."""
     return None in values[key] and key.endswith(".model")
-
-
-def _settings(analysis: Analysis) -> dict[str, str]:
-    return dict(_flatten(yaml.safe_load(analysis.run.config_file.read_bytes()), ""))
 
 
 def _flatten(value: Any, key: str) -> Iterator[tuple[str, str]]:

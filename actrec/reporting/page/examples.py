@@ -1,7 +1,7 @@
 """The most confident mistakes and some successes, as strips of frames that are kept in the run."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -41,10 +41,7 @@ def choose(analysis: Analysis, count: int) -> list[int]:
 
 def make_examples(analysis: Analysis, count: int) -> list[Example]:
     """Each strip is drawn once, by the model of the fold that tested the clip."""
-
-    @cache
-    def recognizer(fold: int) -> Recognizer:
-        return Recognizer(analysis.run, fold)
+    recognizer = cache(partial(Recognizer, analysis.run))
 
     def example(row: int) -> Example:
         clip, fold = analysis.outcome.clips[analysis.ids[row]], analysis.fold_of[row]
