@@ -11,11 +11,11 @@ import numpy as np
 from actrec.errors import BadFile
 from actrec.layouts import KINECT20, Layout
 from actrec.readers.skeleton.arrays import read_npy, read_npz
-from actrec.readers.skeleton.bodies import MAX_BYTES
 from actrec.readers.skeleton.cad60 import read_cad60
 from actrec.readers.skeleton.msr_daily import read_msr_daily
 from actrec.readers.skeleton.ntu import read_ntu
 from actrec.readers.skeleton.nw_ucla import FILE_LIST, read_nw_ucla_frames, read_nw_ucla_json
+from actrec.readers.skeleton.parsing import MAX_BYTES
 from actrec.readers.skeleton.penn_action import read_penn_action
 from actrec.records import Skeleton
 

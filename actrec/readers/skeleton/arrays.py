@@ -8,17 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from actrec.layouts import COCO17, LAYOUTS, PENN13, Layout
-from actrec.readers.skeleton.bodies import (
-    MAX_BODIES,
-    MAX_BYTES,
-    MAX_FRAMES,
-    MAX_JOINTS,
-    MAX_NUMBERS,
-    assemble,
-    count,
-    parsing,
-    placed,
-)
+from actrec.readers.skeleton.bodies import assemble, placed
+from actrec.readers.skeleton.parsing import MAX_BODIES, MAX_BYTES, MAX_FRAMES, MAX_JOINTS, MAX_NUMBERS, count, parsing
 from actrec.records import SKELETON_FPS, Skeleton
 from actrec.storage.files import NUMPY_HEADERS
 
@@ -54,7 +45,7 @@ def read_npy(path: Path, layout: Layout | None) -> Skeleton:
         raise ValueError(f"it has {joints} joints and {given}{hint}")
     if channels == 4:
         return _skeleton(layout, values[..., 3], world=values[..., :3])
-    if channels == 3 and not _flat(values, layout):
+    if channels == 3 and not _third_is_score(values, layout):
         return _skeleton(layout, None, world=values)
     scored = channels == 3 and (values[..., 2] > 0).any()
     return _skeleton(layout, values[..., 2] if scored else None, image=values[..., :2])
@@ -100,7 +91,7 @@ def _people_first(array: np.ndarray, name: str, axes: int) -> np.ndarray:
     return np.array(array, dtype=np.float32)
 
 
-def _flat(values: np.ndarray, layout: Layout) -> bool:
+def _third_is_score(values: np.ndarray, layout: Layout) -> bool:
     """Tell whether the third channel is a score or a flag: it looks like one, and x and y come from a picture."""
     seen = values[placed(values) & ~_lost(values[..., :2])]
     third = seen[~np.isin(seen[:, 2], LOST), 2]

@@ -6,17 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from actrec.layouts import OPENNI15
-from actrec.readers.skeleton.bodies import (
-    KINECT_SIZE,
-    MAX_FRAMES,
-    UNSURE,
-    assemble,
-    count,
-    filled_lines,
-    placed,
-    project,
-    table,
-)
+from actrec.readers.skeleton.bodies import KINECT_SIZE, UNSURE, assemble, placed, project
+from actrec.readers.skeleton.parsing import MAX_FRAMES, count, filled_lines, table
 from actrec.records import Skeleton
 
 # After the frame number, 11 joints have 10 values of orientation before x, y, z, confidence; 4 have none.

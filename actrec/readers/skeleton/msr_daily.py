@@ -5,17 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from actrec.layouts import KINECT20
-from actrec.readers.skeleton.bodies import (
-    COLOUR_FOCAL,
-    DEPTH_FOCAL,
-    KINECT_SIZE,
-    MAX_BODIES,
-    MAX_FRAMES,
-    count,
-    filled_lines,
-    from_bodies,
-    table,
-)
+from actrec.readers.skeleton.bodies import COLOUR_FOCAL, DEPTH_FOCAL, KINECT_SIZE, from_bodies
+from actrec.readers.skeleton.parsing import MAX_BODIES, MAX_FRAMES, count, filled_lines, table
 from actrec.records import Skeleton
 
 JOINTS = len(KINECT20)

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from actrec.layouts import KINECT25
-from actrec.readers.skeleton.bodies import MAX_BODIES, MAX_FRAMES, count, filled_lines, from_bodies, project, table
+from actrec.readers.skeleton.bodies import from_bodies, project
+from actrec.readers.skeleton.parsing import MAX_BODIES, MAX_FRAMES, count, filled_lines, table
 from actrec.records import Skeleton
 
 SIZE = (1920, 1080)

@@ -9,17 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from actrec.layouts import KINECT20
-from actrec.readers.skeleton.bodies import (
-    MAX_BODIES,
-    MAX_FRAMES,
-    MAX_LINES,
-    count,
-    filled_lines,
-    from_bodies,
-    project,
-    read_lines,
-    table,
-)
+from actrec.readers.skeleton.bodies import from_bodies, project
+from actrec.readers.skeleton.parsing import MAX_BODIES, MAX_FRAMES, MAX_LINES, count, filled_lines, read_lines, table
 from actrec.records import Skeleton
 
 FILE_LIST = "fileList.txt"

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from actrec.layouts import PENN13
-from actrec.readers.skeleton.bodies import MAX_FRAMES, UNSURE, assemble, count, parsing
+from actrec.readers.skeleton.bodies import UNSURE, assemble
+from actrec.readers.skeleton.parsing import MAX_FRAMES, count, parsing
 from actrec.records import Skeleton
 
 PARKED = 2  # pixels: hidden joints with no position lie this near to the top left corner
