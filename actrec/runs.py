@@ -18,42 +18,31 @@ FORMAT = 2
 MODEL, WEIGHTS, METRICS, RECEIPT = "model.json", "weights.safetensors", "metrics.csv", "fit.json"
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Run:
     root: Path
+
+    def __post_init__(self) -> None:
+        self.config_file = self.root / "config.yaml"
+        self.manifest_file = self.root / "run.json"
+        self.clips_file = self.root / "clips.json"
+        self.axes_file = self.root / "axes.npz"
+        self.results_file = self.root / "results.json"  # written last, so it marks the run as finished
 
     @classmethod
     def finished(cls, root: Path | str) -> "Run":
         run = cls(Path(root).expanduser())
         if not run.results_file.is_file():
             raise BadFile(root, "this is not a finished run", "Give the --out folder of `actrec experiment`")
-        if run.manifest["format"] > FORMAT:
-            raise BadFile(root, f"a later actrec wrote it, in format {run.manifest['format']}", "Upgrade actrec")
+        run.require_known_format(root)
         return run
 
-    @property
-    def config_file(self) -> Path:
-        return self.root / "config.yaml"
-
-    @property
-    def manifest_file(self) -> Path:
-        return self.root / "run.json"
-
-    @property
-    def clips_file(self) -> Path:
-        return self.root / "clips.json"
-
-    @property
-    def axes_file(self) -> Path:
-        return self.root / "axes.npz"
+    def require_known_format(self, given: Path | str) -> None:
+        if self.manifest["format"] > FORMAT:
+            raise BadFile(given, f"a later actrec wrote it, in format {self.manifest['format']}", "Upgrade actrec")
 
     def neighbours_file(self, fold: int) -> Path:
         return self.root / "folds" / str(fold) / "neighbours.npz"
-
-    @property
-    def results_file(self) -> Path:
-        """Written last, so it marks the run as finished."""
-        return self.root / "results.json"
 
     @cached_property
     def manifest(self) -> dict[str, Any]:

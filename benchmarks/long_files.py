@@ -15,17 +15,14 @@ from pathlib import Path
 
 import av
 import numpy as np
-import torch
 from PIL import Image
 
-from actrec.features.base import FootageExtractor
+from actrec.features.base import Extractor, Inputs, Sample
 from actrec.features.clip import JointSource
 from actrec.features.joints import Joints
 from actrec.layouts import COCO17
-from actrec.readers.video import Video
 from actrec.training.catalog import read_catalog
-from actrec.training.extraction import extract_all
-from actrec.experiment.launch import Ranks
+from actrec.training.extraction import ONE_CPU, extract_all
 from data_modules import Folder
 
 FPS, ROW_SECONDS = 30, 2
@@ -35,9 +32,12 @@ TEXTURE = np.random.default_rng(0).integers(0, 255, (6, 8, 3), np.uint8).repeat(
 
 
 @dataclass(frozen=True)
-class MeanColour(FootageExtractor):
-    def describe(self, video: Video) -> np.ndarray:
-        return video.read([0, len(video) // 2, len(video) - 1]).mean(axis=(1, 2)).astype(np.float16)
+class MeanColour(Extractor):
+    scope = "clip"
+
+    def prepare(self, sample: Sample) -> Inputs:
+        video = sample.video
+        return {"features": video.read([0, len(video) // 2, len(video) - 1]).mean(axis=(1, 2))}
 
 
 def picture(index: int) -> np.ndarray:
@@ -77,7 +77,7 @@ def write_manifest(folder: Path, kind: str, rows: int) -> Path:
 def read_rows(manifest: Path) -> None:
     catalog = read_catalog(Folder(manifest=manifest, layout="coco17"))
     extractor = MeanColour() if catalog.offered()["video"] else Joints()
-    extract_all(catalog, [extractor], JointSource(COCO17, ("2D joints",)), Ranks(torch.device("cpu")))
+    extract_all(catalog, [extractor], JointSource(COCO17, ("2D joints",)), ONE_CPU)
     catalog.require_readable(skip=False)
 
 

@@ -26,8 +26,8 @@ import torch
 from actrec import Recognizer, Timeline, read_frames
 from actrec.inference.timeline.segments import Segment, Segmenter
 from actrec.inference.timeline.watch import Watch
-from actrec.readers.video.stream import VideoSource
 from actrec.readers.video import Video
+from actrec.readers.video.stream import VideoSource
 from actrec.storage.files import read_json
 from benchmarks.cost import ACTREC
 from benchmarks.footage import Truth, join, loop, serving, side_by_side, transport_chunks, write_video

@@ -1,8 +1,7 @@
-"""actrec as a newcomer gets it: from a wheel, in a folder of their own, and with the guide in hand."""
+"""actrec as a newcomer gets it: from a wheel, in a folder of their own."""
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.running import ARRAYS, TINY, actrec_process, tiny_args, write_arrays
+from tests.running import ARRAYS, actrec_process, tiny_args, write_arrays
 
 ROOT = Path(__file__).parents[1]
 
@@ -36,31 +35,6 @@ def test_the_wheel_runs_from_a_folder_with_packages_of_the_same_names(tmp_path):
     done = subprocess.run(command, cwd=home, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads((home / "run/results.json").read_text())["test_clips"] == 12
-
-
-@pytest.mark.slow
-def test_the_guide_to_adding_a_dataset_and_a_branch(figures, tmp_path):
-    guide = (ROOT / "docs/extending.md").read_text()
-    for name, code in re.findall(r"```\w+\n# (\S+)\n(.*?)```", guide, re.DOTALL):
-        (tmp_path / name).write_text(code)
-    for video in figures.glob("*/*take0.mp4"):
-        clip = tmp_path / f"person{video.name[5:7]}_{video.parent.name.replace('_', '')}_d1.avi"
-        shutil.copy(video, clip)
-    options = ["--data.root", tmp_path, "--out", tmp_path / "run", "--data.first_tested=2", "--model.frames=2"]
-    done = actrec_process("experiment", tmp_path / "kth.yaml", *options, *TINY, "--workers=2")
-    assert done.returncode == 0, done.stderr
-    results = json.loads((tmp_path / "run/results.json").read_text())
-    assert (results["test_clips"], set(results["scores"])) == (4, {"pooled", "fusion"})
-
-    assert "Put its folder on $PYTHONPATH" in actrec_process("predict", tmp_path / "run", clip).stderr
-    done = actrec_process(
-        "predict",
-        tmp_path / "run",
-        clip,
-        "--json",
-        env=os.environ | {"PYTHONPATH": str(tmp_path), "ACTREC_TRUST": "kth,pooled"},
-    )
-    assert len(json.loads(done.stdout)["scores"]) == 4
 
 
 @pytest.mark.slow

@@ -2,42 +2,42 @@
 
 import io
 import json
-import pickle
+import shutil
 import tempfile
-from dataclasses import dataclass
+import weakref
 from pathlib import Path
-from typing import Self
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 import torch
 
-from actrec.errors import BadFile
+from actrec.errors import ActrecError, BadFile
 from actrec.layers.saving import save_net
-from actrec.runs import FORMAT, Run
+from actrec.runs import Run
 from actrec.storage.specs import from_spec
 
 
-@dataclass(frozen=True)
 class UnpackedRun(Run):
-    folder: tempfile.TemporaryDirectory  # which is deleted with this object
+    """It lies in a temporary folder, which goes with this object. Only tensors and plain values are unpickled."""
 
-    @classmethod
-    def of(cls, path: Path) -> Self:
-        """Nothing is unpickled but tensors and plain values."""
-        run = cls(Path((folder := tempfile.TemporaryDirectory()).name), folder)
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise BadFile(path, "there is no such file", "Check the path")
+        super().__init__(Path(tempfile.mkdtemp()))
+        weakref.finalize(self, shutil.rmtree, self.root, ignore_errors=True)
         try:
-            checkpoint = torch.load(path, "cpu", weights_only=True)
-            ZipFile(io.BytesIO(checkpoint["actrec_run"])).extractall(run.root)
-            weights = checkpoint["state_dict"]
-        except (OSError, EOFError, RuntimeError, LookupError, TypeError, pickle.UnpicklingError, BadZipFile) as error:
-            cause = "it is no whole checkpoint of an actrec branch" if path.exists() else "there is no such file"
+            self._unpack(path)
+        except ActrecError:
+            raise
+        except Exception as error:  # a damaged pickle can raise anything
+            cause = "it is no whole checkpoint of an actrec branch, or it holds pickled code"
             raise BadFile(path, cause, "Give one that a Trainer saved while it fitted a branch") from error
-        if run.manifest["format"] > FORMAT:
-            raise BadFile(path, f"a later actrec wrote it, in format {run.manifest['format']}", "Upgrade actrec")
-        _, sampler, net = from_spec(json.loads(bytes(weights["_extra_state"].tolist())))
+
+    def _unpack(self, path: Path) -> None:
+        checkpoint = torch.load(path, "cpu", weights_only=True)
+        ZipFile(io.BytesIO(checkpoint["actrec_run"])).extractall(self.root)
+        self.require_known_format(path)
+        weights = checkpoint["state_dict"]
+        sampler, net = from_spec(json.loads(bytes(weights["_extra_state"].tolist()))[1:])
         net.load_state_dict({name: weights[f"classifier.net.{name}"] for name in net.state_dict()})
-        [name] = run.manifest["branches"]
-        if not name.isidentifier():
-            raise BadFile(path, f"{name!r} cannot name a branch", "Train it again")
-        save_net(run.stage(0, name), net, sampler)
-        return run
+        [name] = filter(str.isidentifier, self.manifest["branches"])  # any other name could lead out of the folder
+        save_net(self.stage(0, name), net, sampler)

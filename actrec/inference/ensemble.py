@@ -1,7 +1,7 @@
 """A run's trained networks: features in, probabilities out."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -17,11 +17,15 @@ from actrec.storage.files import read_json
 
 class FoldModel:
     def __init__(self, run: Run, fold: int) -> None:
-        self.blend = _blend(run, fold)
-        folders = {name: run.stage(fold, name) for name in self.blend.branches}
-        # A branch that had no training clip in this fold saved scores but no model.
-        untrained = {name for name, folder in folders.items() if _had_no_clips(folder / RECEIPT)}
-        self.classifiers = {name: load_classifier(f) for name, f in folders.items() if name not in untrained}
+        """Its blend is the stage named "fusion", or else the last fusion, or else the plain mean."""
+        labels, fusions, branches = run.labels, run.manifest["fusions"], tuple(run.manifest["branches"])
+        plain = Blend(classes=len(labels.names), multilabel=labels.multilabel, branches=branches)
+        self.blend = cast(Blend, load_net(run.stage(fold, main_stage(fusions)))) if fusions else plain
+        self.classifiers = {}
+        for name in self.blend.branches:
+            receipt = run.stage(fold, name) / RECEIPT
+            if not receipt.exists() or read_json(receipt)["train_clips"]:  # with none, it saved scores but no model
+                self.classifiers[name] = load_classifier(receipt.parent)
 
     @torch.inference_mode()
     def logits(self, features: Mapping[str, np.ndarray]) -> Tensor:
@@ -59,18 +63,3 @@ def vote(blends: Sequence[Blend], logits: Sequence[Tensor]) -> Tensor:
         both = torch.cat([blend(each, answered), alone[0]])
         rows.append(both.sigmoid() if blend.multilabel else both.softmax(-1))
     return torch.stack(rows).nanmean(0)
-
-
-def _had_no_clips(receipt: Path) -> bool:
-    return receipt.exists() and not read_json(receipt)["train_clips"]
-
-
-def _blend(run: Run, fold: int) -> Blend:
-    """The stage named "fusion", or else the last fusion, or else the plain mean."""
-    fusions = run.manifest["fusions"]
-    if not fusions:
-        labels = run.labels
-        return Blend(classes=len(labels.names), multilabel=labels.multilabel, branches=tuple(run.manifest["branches"]))
-    blend = load_net(run.stage(fold, main_stage(fusions)))
-    assert isinstance(blend, Blend)
-    return blend

@@ -1,8 +1,9 @@
 """Running a finished run's models over a labelled dataset, through the feature cache."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import yaml
@@ -15,6 +16,7 @@ from actrec.experiment.config import load_data, pairs
 from actrec.features.cache import load_features
 from actrec.features.clip import JointSource
 from actrec.features.threads import library_threads
+from actrec.inference.predictor import SAVE_ALIKE
 from actrec.inference.probabilities import Probabilities
 from actrec.inference.recognizer import Recognizer
 from actrec.runs import Run
@@ -40,37 +42,38 @@ def choose_data(run: Run, overrides: Sequence[str]) -> ActionData:
     for key in given:
         if key in _SET_BY_THE_RUN or key.partition(".")[0] != "data":
             raise ActrecError(f"--{key} cannot be changed for a finished run. Only say where and how the data lies.")
-    stored = yaml.safe_load(run.config_file.read_bytes())["data"]
-    stored["init_args"].pop("estimator", None)  # the run holds its own, and the parser would import one named here
     if given.keys() & {"data", "data.class_path"}:
         return load_data(None, overrides)
+    stored = _stored_data(run)
     if "data.manifest" not in given and ("data.root" not in given or _is_own(run, stored, given["data.root"])):
-        return _load_stored(stored, overrides)
+        return load_data(_trusted(stored), overrides)
     source: JointSource = from_spec(run.manifest["joints"])
     layout = stored["init_args"].get("layout") if source.estimator else list(source.layout) or None
     return load_data({"class_path": _FOLDER, "init_args": {"layout": layout}}, overrides)
 
 
-def _load_stored(stored: dict[str, object], overrides: Sequence[str]) -> ActionData:
+def _stored_data(run: Run) -> dict[str, Any]:
+    """Only its plain settings, and not its estimator: the run holds that, and the parser would import its class."""
+    try:
+        data = yaml.safe_load(run.config_file.read_bytes())["data"]
+        settings = {key: each for key, each in data["init_args"].items() if key.isidentifier() and key != "estimator"}
+        return {"class_path": data["class_path"], "init_args": settings}
+    except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
+        raise BadFile(run.config_file, "it is missing or damaged", "Copy the whole run again") from error
+
+
+def _trusted(setting: Any) -> Any:
     """The parser imports whatever a `class_path` names, so each is first looked up as a run's classes are."""
-    find_class(stored.get("class_path") if isinstance(stored, dict) else None)
-    _find_classes(stored)
-    return load_data(stored, overrides)
+    if isinstance(setting, dict) and "class_path" in setting:
+        find_class(setting["class_path"])
+    for each in setting.values() if isinstance(setting, dict) else setting if isinstance(setting, list) else ():
+        _trusted(each)
+    return setting
 
 
-def _find_classes(setting: object) -> None:
-    if isinstance(setting, dict):
-        if "class_path" in setting:
-            find_class(setting["class_path"])
-        setting = list(setting.values())
-    if isinstance(setting, list):
-        for each in setting:
-            _find_classes(each)
-
-
-def _is_own(run: Run, stored: dict[str, object], root: str) -> bool:
+def _is_own(run: Run, stored: dict[str, Any], root: str) -> bool:
     clips = read_json(run.clips_file)["clips"]
-    data = _load_stored(stored, [f"--data.root={root}"])
+    data = load_data(_trusted(stored), [f"--data.root={root}"])
     if stored["class_path"] == _FOLDER or data.synthetic:  # these would list any folder, or draw into it
         home = Path(root).expanduser().resolve()
         return all(Path(clip["video"] or clip["skeleton"]).parent.resolve().is_relative_to(home) for clip in clips)
@@ -143,17 +146,13 @@ def _require_like_joints(catalog: Catalog, source: JointSource) -> None:
         )
     if lacking := len(catalog.recordings) - len(with_joints):
         catalog.notes.append(f"{lacking} clips have no skeleton file, so the branches that need joints abstain.")
+    learnt = _kind(source.layout, source.spaces)
     for recording in with_joints:
-        metadata = catalog.metadata[recording.id]
-        kinds = [
-            (tuple(metadata.layout or ()), set(metadata.offers) - {"video", "joints"}),
-            (source.layout, set(source.spaces)),
-        ]
-        if kinds[0] != kinds[1]:
-            has, learnt = (
-                f"{len(layout)} joints in {' and '.join(sorted(s[:2] for s in spaces))}" for layout, spaces in kinds
-            )
+        layout, offers = tuple((metadata := catalog.metadata[recording.id]).layout or ()), metadata.offers
+        if (has := _kind(layout, offers)) != learnt or layout != source.layout:
             cause = f"its {has} differ from the {learnt} that the run learnt from"
-            catalog.set_aside(
-                {recording.id: BadFile(str(recording.skeleton), cause, "Save it as the training files were")}
-            )
+            catalog.set_aside({recording.id: BadFile(str(recording.skeleton), cause, SAVE_ALIKE)})
+
+
+def _kind(layout: Sequence[str], spaces: Collection[str]) -> str:
+    return f"{len(layout)} joints in {' and '.join(each for each in ('2D', '3D') if f'{each} joints' in spaces)}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,11 +16,13 @@ from actrec.features.clip import MAX_SIDE, ClipReader, spread_times
 from actrec.features.frames import find_person
 from actrec.features.regions import Person, Region, find_box, surroundings
 from actrec.inference.recognizer import Recognizer
+from actrec.layers.classifier import Classifier
 from actrec.readers.video.pixels import resize
 from actrec.records import Recording, Skeleton
 from actrec.skeletons import split_people
 
 AttentionMaps = dict[Region, np.ndarray]  # (rows, columns) weights over each region
+Network = TypeVar("Network")
 
 _PLAIN_GREY = 60
 _LEAST_SIDE = 480  # smaller frames are enlarged, so that lines and letters stay sharp
@@ -70,23 +73,23 @@ def chosen_regions(recognizer: Recognizer, features: Mapping[str, np.ndarray]) -
 
     Branches that choose for each clip come before any other, and choose from these features.
     """
-    gated, chosen = gated_branches(recognizer), []
-    for model in recognizer.ensemble.models:
-        for name, classifier in model.classifiers.items():
-            if isinstance(classifier.net, PartSVM) and not gated:
-                chosen.append(classifier.net.get_buffer("chosen").numpy())
-            elif isinstance(classifier.net, GatedParts) and len(values := features[name]):
-                views, _ = classifier.sample(torch.from_numpy(values)[None], torch.tensor([len(values)]))
-                chosen.extend(classifier.net.regions(views[0]).numpy())
+    gated, chosen = _networks(recognizer, GatedParts), []
+    for name, classifier, net in gated:
+        if len(values := features[name]):
+            views, _ = classifier.sample(torch.from_numpy(values)[None], torch.tensor([len(values)]))
+            chosen.extend(net.regions(views[0]).numpy())
+    if not gated:
+        chosen = [net.get_buffer("chosen").numpy() for *_, net in _networks(recognizer, PartSVM)]
     if not chosen:
         return ()
     shares = np.mean(chosen, 0)
     return tuple(part for part, share in zip(PARTS, shares, strict=True) if share >= min(shares.max(), 0.5))
 
 
-def gated_branches(recognizer: Recognizer) -> set[str]:
+def _networks(recognizer: Recognizer, kind: type[Network]) -> list[tuple[str, Classifier, Network]]:
+    """Every fold's networks of this kind, each with its branch's name and classifier."""
     classifiers = (each for model in recognizer.ensemble.models for each in model.classifiers.items())
-    return {name for name, classifier in classifiers if isinstance(classifier.net, GatedParts)}
+    return [(name, each, net) for name, each in classifiers for net in each.modules() if isinstance(net, kind)]
 
 
 @torch.inference_mode()
@@ -97,8 +100,8 @@ def attention_maps(recognizer: Recognizer, features: Mapping[str, np.ndarray]) -
         return []
     values = torch.from_numpy(features[name]).float()
     total = torch.zeros(values.shape[:2])
-    for model in recognizer.ensemble.models:
-        if (classifier := model.classifiers.get(name)) and (net := _attention_in(classifier)):
+    for branch, classifier, net in _networks(recognizer, AttentionLSTM):
+        if branch == name:
             steps = classifier.sampler.pick(torch.tensor([len(values)]), training=False)[0][0]
             total.index_add_(0, steps.flatten(), net.unroll(values[steps])[1].flatten(0, 1))
     weights = torch.nn.functional.normalize(total, p=1).numpy()
@@ -112,19 +115,15 @@ def attention_maps(recognizer: Recognizer, features: Mapping[str, np.ndarray]) -
 
 
 def attention_branch(recognizer: Recognizer) -> tuple[str, Cubes | None]:
-    names = (name for model in recognizer.ensemble.models for name, c in model.classifiers.items() if _attention_in(c))
+    names = (name for name, *_ in _networks(recognizer, AttentionLSTM))
     return next(((name, each) for name in names if isinstance(each := recognizer.extractors[name], Cubes)), ("", None))
-
-
-def _attention_in(model: torch.nn.Module) -> AttentionLSTM | None:
-    return next((each for each in model.modules() if isinstance(each, AttentionLSTM)), None)
 
 
 class PlainView:
     """A plain background that holds all of a skeleton's movement. 3D joints are seen from the front."""
 
     def __init__(self, skeleton: Skeleton) -> None:
-        seen = _flat(skeleton)[skeleton.confidence > 0]
+        seen = _in_2d(skeleton)[skeleton.confidence > 0]
         low, high = np.percentile(seen, [0.1, 99.9], axis=0) if len(seen) else np.zeros((2, 2))
         self.centre, self.scale = (low + high) / 2, 0.75 * _LEAST_SIDE / ((high - low).max() or 1)
 
@@ -132,11 +131,11 @@ class PlainView:
         return np.full((_LEAST_SIDE, _LEAST_SIDE, 3), _PLAIN_GREY, np.uint8)
 
     def place(self, skeleton: Skeleton) -> Skeleton:
-        image = (_flat(skeleton) - self.centre) * self.scale + _LEAST_SIDE / 2
+        image = (_in_2d(skeleton) - self.centre) * self.scale + _LEAST_SIDE / 2
         return replace(skeleton, image=image, image_size=(_LEAST_SIDE, _LEAST_SIDE), heat=None)
 
 
-def _flat(skeleton: Skeleton) -> np.ndarray:
+def _in_2d(skeleton: Skeleton) -> np.ndarray:
     return -np.asarray(skeleton.world)[..., :2] if skeleton.image is None else skeleton.image
 
 
@@ -144,9 +143,8 @@ class ClipView:
     """The overlay of each frame of a clip. Marks come from the nearest frame that the model read."""
 
     def __init__(self, recognizer: Recognizer, clip: ClipReader, plain: PlainView | None) -> None:
-        names = [*gated_branches(recognizer), *filter(None, attention_branch(recognizer)[:1])]
-        [found] = recognizer.backend.extract([clip.prepare([recognizer.extractors[name] for name in names])])
-        features = {name: found[recognizer.extractors[name]] for name in names}
+        gated = [name for name, *_ in _networks(recognizer, GatedParts)]
+        features = recognizer.features(clip, filter(None, [*gated, attention_branch(recognizer)[0]]))
         self.regions = () if plain else chosen_regions(recognizer, features)
         self.attention = attention_maps(recognizer, features)
         skeleton = clip.skeleton if recognizer.uses_joints else clip.whole_skeleton

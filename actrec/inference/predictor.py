@@ -1,8 +1,9 @@
 """From a path to a prediction, whatever runs the networks. An export carries this file, so it imports no torch."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,8 @@ from actrec.pose.retarget import retarget
 from actrec.readers.skeleton import SKELETON_SUFFIXES, read_skeleton, skeleton_beside
 from actrec.readers.video import FrameArray, Video
 from actrec.records import Labels, Recording, Skeleton
+
+SAVE_ALIKE = "Save it as the training files were"
 
 
 @dataclass(frozen=True)
@@ -68,9 +71,9 @@ class Predictor:
 
     def predict(self, clip: Path | str | np.ndarray, fps: float | None = None) -> Prediction:
         """Classify a video, a folder of frames, a skeleton file, or (T, H, W, 3) uint8 RGB frames at `fps`."""
-        if isinstance(clip, np.ndarray):
-            return self.name("", self.classify(self._open_video(Video(FrameArray(clip, fps)), None)))
-        return self.name(str(clip), self.classify(self.open(Path(clip).expanduser())))
+        if isinstance(clip, str | PathLike):
+            return self.name(str(clip), self.classify(self.open(Path(clip).expanduser())))
+        return self.name("", self.classify(self._open_video(Video(FrameArray(clip, fps)), None)))
 
     def is_long(self, seconds: float) -> bool:
         return self.long_seconds is not None and seconds > self.long_seconds
@@ -88,9 +91,11 @@ class Predictor:
         distances = [fold[n[0]].distance(profile(n[0])) for fold, n in zip(self.neighbours, usable, strict=True) if n]
         return replace(self.ensemble(features), distance=float(np.mean(distances)) if distances else None)
 
-    def features(self, clip: ClipReader) -> dict[str, np.ndarray]:
-        [found] = self.backend.extract([clip.prepare(list(dict.fromkeys(self.extractors.values())))])
-        return {name: found[each] for name, each in self.extractors.items()}
+    def features(self, clip: ClipReader, branches: Iterable[str] | None = None) -> dict[str, np.ndarray]:
+        """Those of some branches, or of all."""
+        extractors = self.extractors if branches is None else {name: self.extractors[name] for name in branches}
+        [found] = self.backend.extract([clip.prepare(list(dict.fromkeys(extractors.values())))])
+        return {name: found[each] for name, each in extractors.items()}
 
     def name(self, path: str, probabilities: Probabilities) -> Prediction:
         names, fused = self.labels.names, probabilities.fused
@@ -141,15 +146,8 @@ class Predictor:
 
     def _read(self, path: Path) -> Skeleton:
         skeleton = read_skeleton(path, self.source.layout)
-        if skeleton.layout != self.source.layout:
-            cause = (
-                f"its {len(skeleton.layout)} joints differ from the {len(self.source.layout)} that the run learnt from"
-            )
-            raise BadFile(path, cause, "Give a skeleton in the form of the training files")
         for space, values in {"2D joints": skeleton.image, "3D joints": skeleton.world}.items():
             if space in self.source.spaces and values is None:
-                raise BadFile(
-                    path, f"it lacks the {space} that the run learnt from", "Save it as the training files were"
-                )
+                raise BadFile(path, f"it lacks the {space} that the run learnt from", SAVE_ALIKE)
         self.axes.check(skeleton, path)
         return self.as_trained(skeleton)

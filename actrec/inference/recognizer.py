@@ -45,9 +45,5 @@ class Recognizer(Predictor):
             check_axes: Refuse a skeleton file that seems to have other axes than the training files.
         """
         path = Path(run).expanduser()
-        return cls(
-            UnpackedRun.of(path) if path.suffix == ".ckpt" and not path.is_dir() else Run.finished(run),
-            fold,
-            estimate_joints,
-            check_axes,
-        )
+        opened = UnpackedRun(path) if path.suffix == ".ckpt" and not path.is_dir() else Run.finished(run)
+        return cls(opened, fold, estimate_joints, check_axes)

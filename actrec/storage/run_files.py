@@ -77,11 +77,6 @@ def report_output(page: Path) -> Output:
 
 def report_files(page: Path) -> list[Path]:
     """The page, and what lies where its tables go under a table's name."""
-    return [page, *_tables(page)]
-
-
-def _tables(page: Path) -> list[Path]:
-    """Only a comparison has folders of tables, one for each run."""
     folder = tables_folder(page)
-    found = folder.glob("**/*" if (folder / "comparison.csv").exists() else "*")
-    return [each for each in found if _TABLES.fullmatch(each.name) and each.is_file()]
+    found = folder.glob("**/*" if (folder / "comparison.csv").exists() else "*")  # it has a folder for each run
+    return [page, *(each for each in found if _TABLES.fullmatch(each.name) and each.is_file())]

@@ -7,8 +7,9 @@ import pytest
 
 from actrec import Recognizer
 from tests.fake_datasets import write_nw_ucla
-from tests.running import ARRAYS, actrec, experiment, only, write_arrays
+from tests.running import actrec, experiment, only, write_arrays
 
+ARRAYS = ["--data.layout=coco17", *only("ridge")]
 PEOPLE = ["--data.group_pattern", r"p(\d)"]
 
 
@@ -84,7 +85,7 @@ def test_unknown_classes_are_reported_and_not_scored(run, data, json_lines, caps
 def test_a_clip_with_nobody_in_it_is_wrong(run, data, json_lines):
     np.save(data / "nod/p5.npy", np.zeros((20, 17, 2)))
     [result] = json_lines("evaluate", run, "--data.root", data)
-    assert result["scores"] == result["coverage"] == pytest.approx({"pose": 8 / 9, "fusion": 8 / 9})
+    assert result["scores"] == result["coverage"] == pytest.approx({"ridge": 8 / 9, "fusion": 8 / 9})
 
 
 def test_unreadable_clips_stop_it_unless_they_are_skipped(run, data, json_lines, capsys):

@@ -12,12 +12,13 @@ from actrec.errors import BadFile
 from actrec.export.runtime import Exported
 from benchmarks.footage import write_video
 from data_modules.demo.scenes import WIDTH
-from tests.running import BY_ACTOR, actrec, experiment, only, tiny_args
-from tests.pose.test_blazepose import scene
-from tests.training.test_hard_data import GRAPH, moving, save
 from tests.inference.test_people import figure, with_bystander
+from tests.pose.test_blazepose import scene
+from tests.running import BY_ACTOR, actrec, experiment, only, tiny_args
+from tests.training.test_hard_data import moving, save
 
 KNOWN = ("wave", "squat", "march")
+JOINTS = ["--data.layout=penn13", *only("graph", "ridge")]
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def run(tmp_path_factory):
     for part, count in {"train": 10, "test": 1}.items():
         for action in KNOWN:
             save(root / "data" / part, action, [moving(action, random) for _ in range(count)])
-    experiment("folder", root / "data", root / "run", *GRAPH)
+    experiment("folder", root / "data", root / "run", *JOINTS)
     return root / "run"
 
 
@@ -92,7 +93,7 @@ def test_so_it_is_in_a_long_video_whose_joints_are_estimated(figures, tmp_path_f
     run = tmp_path_factory.getbasetemp() / "estimated"
     if not run.exists():
         data = shutil.copytree(figures, tmp_path / "data", ignore=shutil.ignore_patterns("*.npz", "lift*", "raise*"))
-        experiment("folder", data, run, *BY_ACTOR, *only("graph"), "--data.pose_frames=8", "--data.val_rounds=0")
+        experiment("folder", data, run, *BY_ACTOR, *only("ridge"), "--data.pose_frames=8", "--data.val_rounds=0")
     squat, wave = (read_frames(figures / action / "actor01_take0.mp4") for action in ("squat", "wave"))
     video = write_video(tmp_path / "long.mp4", np.concatenate([squat, wave[[0] * 120]]), 20)
     found = json_lines("predict", run, video, *options)
@@ -140,7 +141,7 @@ def test_clips_with_no_label_are_familiar_to_a_run_that_learnt_them(tmp_path):
     for action, labels in {"wave": "arms", "star jump": "arms;legs", "squat": "legs", "march": ""}.items():
         rows += [f"{saved(tmp_path / f'{action}{n}.npy', moving(action, random)).name},{labels}" for n in range(8)]
     (tmp_path / "clips.csv").write_text("\n".join(rows))
-    experiment("folder", tmp_path / "clips.csv", tmp_path / "run", *GRAPH, "--data.val_rounds=0")
+    experiment("folder", tmp_path / "clips.csv", tmp_path / "run", *JOINTS, "--data.val_rounds=0")
     answer = Recognizer.load(tmp_path / "run").predict(saved(tmp_path / "new.npy", moving("march", random)))
     assert (answer.labels, answer.unfamiliar) == ([], False)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from actrec import Recognizer
+from actrec import Recognizer, read_frames
 from actrec.errors import ActrecError, BadFile
 from actrec.inference.inputs import find_clips
 from actrec.layouts import BLAZEPOSE33, KINECT20
@@ -15,6 +15,8 @@ from actrec.pose.retarget import retarget
 from actrec.records import Skeleton
 from actrec.runs import Run
 from tests.running import BY_ACTOR, actrec, experiment, only
+
+FRAMES = np.zeros((2, 8, 8, 3), np.uint8)
 
 
 def assert_predictions_equal_saved_scores(out, data, fold):
@@ -40,6 +42,33 @@ def test_so_it_does_with_estimated_joints(figures, tmp_path):
         Recognizer.load(tmp_path / "run").predict(figures / "wave/actor00_take0.npz")
 
 
+def test_frames_in_memory_get_the_files_prediction(trained, figures, tmp_path):
+    video = shutil.copy(figures / "wave/actor01_take0.mp4", tmp_path)
+    recognizer = Recognizer.load(trained, 0, estimate_joints=True)
+    of_file, of_frames = recognizer.predict(video), recognizer.predict(read_frames(video), fps=20)
+    assert of_frames.scores == pytest.approx(of_file.scores, abs=1e-5)
+    assert (of_frames.votes, of_frames.distance) == (of_file.votes, pytest.approx(of_file.distance))
+    assert all(of_frames.votes.values())
+
+
+@pytest.mark.parametrize(
+    ("frames", "fps", "cause"),
+    [
+        (FRAMES, None, r"fps is None.*predict\(frames, fps=30\)"),
+        (FRAMES, 0, "fps is 0"),
+        (FRAMES, np.nan, "fps is nan"),
+        (FRAMES / 255, 30, "are float64 of shape"),
+        (FRAMES[0], 30, r"shape \(8, 8, 3\). Give uint8 RGB"),
+        (FRAMES[:0], 30, r"shape \(0, 8, 8, 3\)"),
+        (FRAMES.transpose(0, 3, 1, 2), 30, r"shape \(2, 3, 8, 8\)"),
+        (list(FRAMES), 30, "are a list. Give a NumPy array"),
+    ],
+)
+def test_bad_frames_are_refused(trained, frames, fps, cause):
+    with pytest.raises(ActrecError, match=cause):
+        Recognizer.load(trained, 0).predict(frames, fps=fps)
+
+
 def test_a_moved_run_averages_its_folds(trained, figures, tmp_path, json_lines, monkeypatch):
     monkeypatch.setenv("ACTREC_CACHE", str(tmp_path / "empty"))
     moved, clip = shutil.copytree(trained, tmp_path / "moved"), figures / "wave/actor01_take0.mp4"
@@ -53,7 +82,7 @@ def test_a_moved_run_averages_its_folds(trained, figures, tmp_path, json_lines, 
 
 def test_a_skeleton_alone_leaves_the_video_branches_out(trained, figures):
     votes = Recognizer.load(trained).predict(figures / "squat/actor01_take0.npz").votes
-    assert [name for name, vote in votes.items() if vote is None] == ["attention", "appearance", "pcnn"]
+    assert {name for name, vote in votes.items() if vote is None} == {"attention", "appearance", "pcnn", "probe"}
 
 
 def test_a_model_of_skeleton_files_takes_estimated_joints_only_when_asked(trained, figures, tmp_path):

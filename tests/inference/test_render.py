@@ -12,8 +12,8 @@ from actrec.inference.render import Movie
 from actrec.layouts import COCO17
 from actrec.readers.video import Video
 from actrec.records import Recording
-from tests.running import actrec
 from tests.inference.test_timeline import write_joined, write_pair
+from tests.running import actrec
 
 LEFT, REGION = (0, 200, 255), (255, 0, 220)
 
@@ -103,9 +103,9 @@ def test_predict_renders_every_clip_and_replaces_none(trained, figures, tmp_path
     assert len(where(plain[20], LEFT))
 
 
-def test_a_rendered_timeline_keeps_every_frame_and_changes_its_label(trained, figures, tmp_path):
+def test_a_rendered_timeline_keeps_every_frame_and_changes_its_label(accurate, figures, tmp_path):
     video = write_joined(figures, tmp_path / "joined.mp4", ["wave", "squat"])
-    assert actrec("timeline", trained, video, "--fold=0", "--threshold=0", "--render", tmp_path / "out.mp4") == 0
+    assert actrec("timeline", accurate, video, "--fold=0", "--threshold=0", "--render", tmp_path / "out.mp4") == 0
     frames = read_frames(tmp_path / "out.mp4")
     np.testing.assert_allclose(Video(tmp_path / "out.mp4").times, np.arange(80) / 20, atol=1e-3)
     for index, label in ((5, "wave"), (70, "squat")):

@@ -16,19 +16,19 @@ import pytest
 
 from actrec import Recognizer, Timeline, read_frames
 from actrec.errors import ActrecError, BadFile
+from actrec.inference.timeline import Metronome
 from actrec.inference.timeline.prefetch import prefetch
 from actrec.inference.timeline.segment_files import write_csv, write_vtt
 from actrec.inference.timeline.segments import Segment, Segmenter
 from actrec.inference.timeline.threshold import Validation, choose_threshold, leading
-from actrec.inference.timeline import Metronome
 from actrec.inference.timeline.watch import Watch
-from actrec.readers.video.stream import VideoSource, _camera
 from actrec.readers.video import Video
+from actrec.readers.video.stream import VideoSource, _camera
 from actrec.records import Labels
 from benchmarks.footage import serving, transport_chunks, write_video
-from tests.running import ARRAYS, actrec, experiment, write_arrays
 from tests.pose.test_blazepose import scene
 from tests.readers.test_video import EXPECTED, FOLDER, GOOD, PLAIN, drawn
+from tests.running import ARRAYS, actrec, experiment, only, write_arrays
 
 ACTIONS = ["wave", "squat", "raise_arms"]
 LIVE = ["--fold=0", "--estimate-joints", "--threshold=0", "--label-unfamiliar"]
@@ -66,13 +66,14 @@ def chunks(figures):
 def of_arrays(tmp_path_factory):
     """A run on skeleton files alone, whose third class is the background."""
     root = write_arrays(tmp_path_factory.mktemp("arrays"), ("nod", "sway", "Background"), people=8)
-    experiment("folder", root, out := tmp_path_factory.mktemp("of_arrays") / "run", *ARRAYS, "--data.val_parts=2")
+    out = tmp_path_factory.mktemp("of_arrays") / "run"
+    experiment("folder", root, out, "--data.layout=coco17", *only("ridge"), "--data.val_parts=2")
     return out, root
 
 
-def test_joined_clips_come_back_as_segments_in_every_format(trained, joined, tmp_path, json_lines):
+def test_joined_clips_come_back_as_segments_in_every_format(accurate, joined, tmp_path, json_lines):
     files = ["--csv", tmp_path / "a.csv", "--vtt", tmp_path / "a.vtt"]
-    found = json_lines("timeline", trained, joined, "--fold=0", "--threshold=0.3", *files)
+    found = json_lines("timeline", accurate, joined, "--fold=0", "--threshold=0.3", *files)
     assert [list(each) for each in found] == [["start", "end", "label", "score", "person"]] * 3
     assert [each["label"] for each in found] == ACTIONS
     np.testing.assert_allclose([[each["start"], each["end"]] for each in found], [[0, 2], [2, 4], [4, 6]], atol=0.4)
@@ -124,10 +125,10 @@ def test_memory_does_not_grow_with_the_source(of_arrays, tmp_path):
     assert held[1] - held[0] < 100_000  # keeping each tick would add 1 MB
 
 
-def test_each_person_in_a_skeleton_file_gets_a_label(trained, figures, tmp_path, json_lines):
+def test_each_person_in_a_skeleton_file_gets_a_label(accurate, figures, tmp_path, json_lines):
     pair = write_pair(figures, tmp_path / "pair.mp4")
     for command in (["predict"], ["timeline", "--threshold=0"]):
-        found = json_lines(*command, trained, pair, "--per-person", "--fold=0")
+        found = json_lines(*command, accurate, pair, "--per-person", "--fold=0")
         assert sorted(each["label"] for each in found) == ["squat", "wave"]
         assert sorted(each["person"] for each in found) == [0, 1]
 

@@ -16,11 +16,11 @@ from actrec import read_frames
 from actrec.errors import BadFile
 from actrec.layouts import COCO17, KINECT20
 from actrec.readers.skeleton import read_skeleton
-from actrec.readers.video.stream import VideoSource
 from actrec.readers.video import Video
+from actrec.readers.video.stream import VideoSource
 from data_modules import Folder
-from tests.running import actrec
 from tests.readers.test_video import draw, drawn
+from tests.running import actrec
 
 FAULTS = Path(__file__).parents[1] / "faults"
 PQ, HLG = 16, 18

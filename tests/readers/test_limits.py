@@ -13,10 +13,10 @@ from scipy.io import savemat
 
 from actrec.errors import BadFile
 from actrec.layouts import COCO17
-from actrec.readers.video.mp4 import claimed_frames
 from actrec.readers.skeleton import read_skeleton
-from actrec.readers.video.stream import VideoSource
 from actrec.readers.video import Video, read_frames
+from actrec.readers.video.mp4 import claimed_frames
+from actrec.readers.video.stream import VideoSource
 
 AWKWARD = Path(__file__).parents[1] / "awkward_video"
 HUGE_Y4M = b"YUV4MPEG2 W16000 H16000 F25:1 C420\nFRAME\n" + bytes(1000)

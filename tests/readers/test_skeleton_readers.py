@@ -12,8 +12,8 @@ from hypothesis.extra.numpy import arrays
 
 from actrec.errors import BadFile
 from actrec.layouts import BLAZEPOSE33, COCO17, KINECT20, KINECT25, LAYOUTS, OPENNI15, PENN13
-from actrec.readers.skeleton.bodies import UNSURE, project
 from actrec.readers.skeleton import read_skeleton, skeleton_beside
+from actrec.readers.skeleton.bodies import UNSURE, project
 from tests import fake_datasets as fake
 from tests.fake_datasets import cad60_lines, figure, msr_lines, ntu_lines, write_text
 

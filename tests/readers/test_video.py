@@ -18,8 +18,9 @@ import pytest
 from PIL import Image
 
 from actrec.errors import ActrecError, BadFile
+from actrec.readers.video import Video, read_frames
 from actrec.readers.video.packets import open_container
-from actrec.readers.video import Video, read_frames, to_rgb
+from actrec.readers.video.pixels import to_rgb
 from actrec.readers.video.video_file import VideoFile
 
 FOLDER = Path(__file__).parents[1] / "awkward_video"

@@ -73,6 +73,30 @@ def test_the_stored_data_module_needs_permission_too(home, run, tmp_path, capsys
     assert actrec(*args) == 0
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"init_args": {"estimator": "theirs.Joints"}},
+        {"init_args": {"estimator": {"class_path": "theirs.Joints"}}},
+        {"init_args": {"estimator.class_path": "theirs.Joints"}},
+        {"init_args.estimator": "theirs.Joints"},
+        {"estimator": "theirs.Joints"},
+    ],
+)
+def test_evaluate_ignores_the_estimator_of_the_stored_config(run, tmp_path, json_lines, settings):
+    config, [expected] = yaml.safe_load((run / "config.yaml").read_text()), json_lines("evaluate", run)
+    config["data"] |= settings | {"init_args": config["data"]["init_args"] | settings.get("init_args", {})}
+    (run / "config.yaml").write_text(json.dumps(config))
+    assert json_lines("evaluate", run) == [expected]
+    assert not (tmp_path / "imported").exists()
+
+
+def test_evaluate_names_a_damaged_config(run, capsys):
+    (run / "config.yaml").write_text("data: theirs.Folder")
+    assert actrec("evaluate", run) == 1
+    assert "config.yaml: it is missing or damaged" in capsys.readouterr().err
+
+
 def test_an_export_imports_nothing_either(run, tmp_path):
     joints = {"class_path": "theirs.Joints", "init_args": {}}
     manifest = {"format": 1, "classes": ["a"], "multilabel": False, "joints": joints}

@@ -66,9 +66,10 @@ def test_an_export_of_format_1_gives_what_it_gave():
     assert prediction.unfamiliar is None
 
 
-def test_a_run_of_format_2_gives_what_it_gave():
+@pytest.mark.parametrize("name", ["run", "graph.ckpt"])
+def test_a_run_and_a_checkpoint_of_format_2_give_what_they_gave(name):
     folder = STORED.with_name("stored_run_2")
-    prediction = Recognizer.load(folder / "run").predict(STORED / Path(CLIP).name)
-    saved = json.loads((folder / "prediction.json").read_text())
+    prediction = Recognizer.load(folder / name).predict(STORED / Path(CLIP).name)
+    saved = json.loads((folder / "predictions.json").read_text())[name]
     assert prediction.scores == pytest.approx(saved["scores"], abs=1e-3)
     assert prediction.distance == pytest.approx(saved["distance"], rel=0.02)

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from actrec.errors import ActrecError, BadFile
 from actrec.readers.video.frame_array import FrameArray
 from actrec.readers.video.frame_folder import IMAGE_SUFFIXES, FrameFolder
-from actrec.readers.video.pixels import shrink, to_rgb, upright_size
+from actrec.readers.video.pixels import shrink
 from actrec.readers.video.video_file import VideoFile
 
-__all__ = ["IMAGE_SUFFIXES", "VIDEO_SUFFIXES", "FrameArray", "Video", "read_frames", "to_rgb", "upright_size"]
+__all__ = ["IMAGE_SUFFIXES", "VIDEO_SUFFIXES", "FrameArray", "Video", "read_frames"]
 
 VIDEO_SUFFIXES = frozenset(
     {".3g2", ".3gp", ".asf", ".avi", ".divx", ".dv", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov"}

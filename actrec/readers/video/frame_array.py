@@ -11,6 +11,8 @@ from actrec.readers.video.pixels import resize, shrink
 
 class FrameArray:
     def __init__(self, frames: np.ndarray, fps: float | None) -> None:
+        if not isinstance(frames, np.ndarray):
+            raise ActrecError(f"The frames are a {type(frames).__name__}. Give a NumPy array, (T, H, W, 3) uint8 RGB.")
         if frames.ndim != 4 or frames.shape[-1] != 3 or frames.dtype != np.uint8 or not frames.size:
             raise ActrecError(f"The frames are {frames.dtype} of shape {frames.shape}. Give uint8 RGB, (T, H, W, 3).")
         if fps is None or not 0 < fps < math.inf:

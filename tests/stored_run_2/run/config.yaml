@@ -5,6 +5,7 @@ data:
   class_path: data_modules.Folder
   init_args:
     root: figures
+    fold: 0
     joints: auto
     estimator: null
     pose_frames: 2
@@ -34,7 +35,7 @@ branches:
       logger: null
       callbacks: null
       fast_dev_run: false
-      max_epochs: 1
+      max_epochs: 6
       min_epochs: null
       max_steps: -1
       min_steps: null
@@ -48,8 +49,8 @@ branches:
       check_val_every_n_epoch: 2
       num_sanity_val_steps: 0
       log_every_n_steps: null
-      enable_checkpointing: false
-      enable_progress_bar: false
+      enable_checkpointing: null
+      enable_progress_bar: null
       enable_model_summary: false
       accumulate_grad_batches: 1
       gradient_clip_val: null
@@ -73,25 +74,26 @@ branches:
         lr: 0.015
         weight_decay: 0.05
         optimizer: adamw
-        label_smoothing: 0.1
         balance: true
+        label_smoothing: 0.1
         joints:
-          class_path: actrec.features.joints.Joints
+          class_path: actrec.Joints
           init_args:
             dimensions: null
             people: 2
             max_frames: 128
             speed_rate: 30.0
-        augment:
-          yaw: 3.14
-          tilt: 0.3
-          stretch: 0.15
-          build: 0.1
         mirror: true
         steps: 8
-        crop: 0.6
         views: 2
-        statistics: 50.0
+        augment:
+          class_path: actrec.Augment
+          init_args:
+            yaw: 3.14
+            tilt: 0.3
+            stretch: 0.15
+            build: 0.1
+        crop: 0.6
         widths:
         - 8
         convolution: 0
@@ -99,6 +101,69 @@ branches:
         shift: 1.5
     data:
       batch_size: 8
+    optimizer: null
+    lr_scheduler: null
+  ridge:
+    trainer:
+      accelerator: cpu
+      strategy: auto
+      devices: 1
+      num_nodes: 1
+      precision: null
+      logger: null
+      callbacks: null
+      fast_dev_run: false
+      max_epochs: 6
+      min_epochs: null
+      max_steps: -1
+      min_steps: null
+      max_time: null
+      limit_train_batches: null
+      limit_val_batches: null
+      limit_test_batches: null
+      limit_predict_batches: null
+      overfit_batches: 0.0
+      val_check_interval: null
+      check_val_every_n_epoch: 2
+      num_sanity_val_steps: 0
+      log_every_n_steps: null
+      enable_checkpointing: null
+      enable_progress_bar: null
+      enable_model_summary: false
+      accumulate_grad_batches: 1
+      gradient_clip_val: null
+      gradient_clip_algorithm: null
+      deterministic: null
+      benchmark: null
+      inference_mode: true
+      use_distributed_sampler: true
+      profiler: null
+      detect_anomaly: false
+      barebones: false
+      plugins: null
+      sync_batchnorm: false
+      reload_dataloaders_every_n_epochs: 0
+      default_root_dir: null
+      enable_autolog_hparams: true
+      model_registry: null
+    model:
+      class_path: actrec.SkeletonRidge
+      init_args:
+        balance: true
+        joints:
+          class_path: actrec.Joints
+          init_args:
+            dimensions: null
+            people: 2
+            max_frames: 128
+            speed_rate: 30.0
+        mirror: true
+        steps: 8
+        views: 2
+    data:
+      batch_size: 8
+    optimizer: null
+    lr_scheduler: null
 fusions: {}
 fusion:
   model:
