@@ -27,13 +27,11 @@ def estimates_joints(recognizer: Recognizer, path: Path | None) -> bool:
     """Whether the joints of this file, or of a live source, are to come from the estimator."""
     if path and path.is_file() and path.suffix.lower() in SKELETON_SUFFIXES:
         return False
-    if recognizer.source.estimator or not recognizer.uses_joints:
-        return True
-    return recognizer.estimate_joints and not (path and skeleton_beside(path))
+    return not recognizer.reads_skeletons or (recognizer.estimate_joints and not (path and skeleton_beside(path)))
 
 
 def _as_trained(recognizer: Recognizer, estimated: Skeleton) -> Skeleton:
-    if recognizer.source.estimator or not recognizer.uses_joints:
+    if not recognizer.reads_skeletons:
         return estimated
     return recognizer.as_trained(retarget(estimated, recognizer.source.layout))
 

@@ -230,8 +230,8 @@ def test_a_size_that_cannot_run_is_refused_before_extraction_with_one_that_can(h
 
 
 def test_weights_that_fit_only_their_own_size_name_it(hub, figures, tmp_path, capsys):
-    hub.publish(FIRST, "convit_tiny")
-    assert train(figures, tmp_path / "run", "convit_tiny.fb_in1k") == 1
+    hub.publish(FIRST, "resmlp_12_224")
+    assert train(figures, tmp_path / "run", "resmlp_12_224.fb_in1k") == 1
     assert "Set that size to 224, which works" in error_line(capsys)
 
 
