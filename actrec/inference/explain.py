@@ -73,7 +73,7 @@ def chosen_regions(recognizer: Recognizer, features: Mapping[str, np.ndarray]) -
 
     Branches that choose for each clip come before any other, and choose from these features.
     """
-    gated, chosen = _networks(recognizer, GatedParts), []
+    gated, chosen = _networks(recognizer, GatedParts), list[np.ndarray]()
     for name, classifier, net in gated:
         if len(values := features[name]):
             views, _ = classifier.sample(torch.from_numpy(values)[None], torch.tensor([len(values)]))
