@@ -52,7 +52,7 @@ def _try(plan: Plan, strategy: Strategy, args: Namespace) -> None:
 
 def _run(plan: Plan, strategy: Strategy, args: Namespace) -> None:
     run, first = plan.run, strategy.is_global_zero
-    folders = strategy.broadcast({fit.folder for fit in open_run(plan)} if first else None)
+    folders = strategy.broadcast({fit.folder for fit in open_run(plan)} if first else set())
     pending = [fit for fit in plan.fits if fit.folder in folders]
     if not first:
         fit_branches(plan, pending, strategy, lambda _: [])

@@ -41,7 +41,7 @@ class Experiment:
 def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
     given = list(pairs(overrides))
     config = read_config(name, later=[value for key, value in given if key == "config"])
-    for_all = {"trainer": {}} | {key: value for key in FOR_EVERY_BRANCH if (value := config.pop(key, None))}
+    for_all = {key: value for key in FOR_EVERY_BRANCH if (value := config.pop(key, None))}
     model = config.pop("model", None) or {}
     given = _for_linear_branches(model, [each for each in given if each[0] != "config"], config.get("branches") or {})
     sections = {f"{kind}.{key}": value for kind in KINDS for key, value in (config.pop(kind, None) or {}).items()}
@@ -69,7 +69,7 @@ def load_experiment(name: str, overrides: Sequence[str] = ()) -> Experiment:
     branches, fusions = {}, {}
     for key, section_config in sections.items():
         if key.startswith("branches."):
-            stage = StageConfig(key, BaseBranch, (as_config(for_all), as_config(section_config)))
+            stage = StageConfig(key, BaseBranch, (as_config({"trainer": {}} | for_all), as_config(section_config)))
             # Later arguments win, so a branch's own overrides beat the shared ones, which beat the file.
             defaults = [each for each in in_file if not _sets(section_config, each)]
             args = (*stage.args, *(each for each in [*defaults, *shared] if _takes(stage, each)), *own[key])

@@ -11,8 +11,9 @@ from pytorch_lightning import Trainer
 from actrec.errors import ActrecError
 from actrec.experiment.config import load_experiment
 
-_HOMES = ("", "actrec.", "data_modules.", "torch.optim.", "pytorch_lightning.cli.", "torch.optim.lr_scheduler.")
-_HOMES += ("pytorch_lightning.callbacks.", "pytorch_lightning.loggers.")  # type: ignore[assignment]
+_HOMES = ["", "actrec.", "data_modules.", "torch.optim.", "pytorch_lightning.cli.", "torch.optim.lr_scheduler."]
+_HOMES += ["pytorch_lightning.callbacks.", "pytorch_lightning.loggers."]
+_GIVEN = {"optimizer": "params", "lr_scheduler": "optimizer"}  # by the module, and not by the user
 
 
 def print_help(name: str, overrides: Sequence[str], option: str, class_name: str | None) -> None:
@@ -28,7 +29,7 @@ def print_help(name: str, overrides: Sequence[str], option: str, class_name: str
         raise ActrecError(f"{cause}. Give a name or an import path, as in --optimizer.help SGD.")
     for kind in dict.fromkeys(classes):
         parser = ArgumentParser(usage=f"the settings of {kind.__name__}", add_help=False)
-        parser.add_class_arguments(kind, option, fail_untyped=False, skip={"params", "optimizer" * ("lr_" in section)})
+        parser.add_class_arguments(kind, option, fail_untyped=False, skip={_GIVEN.get(section, "")})
         # The parser reads one docstring, and a dataclass inherits its settings from several.
         docstrings = (docstring_parser.parse(each.__doc__ or "") for each in reversed(kind.__mro__))
         described = {f"{option}.{each.arg_name}": each.description for doc in docstrings for each in doc.params}

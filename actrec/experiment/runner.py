@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from pytorch_lightning import Trainer
@@ -24,6 +25,7 @@ from actrec.features.base import Extractor
 from actrec.features.cache import DamagedEntry, remove_damaged
 from actrec.fusion import BranchScores
 from actrec.layers.saving import save_net
+from actrec.records import Recording
 from actrec.runs import Run, main_stage
 from actrec.scores import Scores
 from actrec.storage.files import write_json
@@ -151,15 +153,15 @@ def _mending_the_cache(prepared: PreparedData) -> Iterator[None]:
 def _clips(prepared: PreparedData) -> dict[str, object]:
     catalog, splits = prepared.catalog, prepared.splits
 
-    def describe(recording: dict[str, object]) -> dict[str, object]:
-        return {key: str(value.absolute()) if hasattr(value, "absolute") else value for key, value in recording.items()}
+    def describe(recording: Recording) -> dict[str, object]:
+        values = {
+            key: str(each.absolute()) if isinstance(each, Path) else each for key, each in vars(recording).items()
+        }
+        group = int(splits.groups[splits.row[recording.id]])
+        return values | {"split_group": group, "digests": content_of(recording, catalog).digests}
 
     return {
-        "clips": [
-            describe(vars(each))
-            | {"split_group": int(splits.groups[splits.row[each.id]]), "digests": content_of(each, catalog).digests}
-            for each in catalog.recordings
-        ],
+        "clips": [describe(each) for each in catalog.recordings],
         "folds": [vars(fold) for fold in splits.folds],
         "copies": exact_copies({each.id: catalog.metadata[each.id] for each in catalog.recordings}),
     }

@@ -13,6 +13,8 @@ from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, instant
 
 from actrec.errors import ActrecError
 
+# `train` chooses how often to validate, unless the user does.
+_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False, "check_val_every_n_epoch": None}
 _PRECISIONS = ("32", "32-true", "bf16", "bf16-mixed", "16", "16-mixed")
 _NOISE = ("Does not validate", "Subtypes:", "Errors:", "NoneType", "Given value type", "NestedArg")
 
@@ -92,10 +94,7 @@ def _parser(base: Any) -> LightningArgumentParser:
     parser.add_optimizer_args()
     parser.add_lr_scheduler_args()
     accelerator = "auto" if torch.cuda.is_available() else "cpu"  # Apple's GPUs lack float64
-    defaults = {"accelerator": accelerator, "devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False}
-    parser.set_defaults(
-        {f"trainer.{key}": each for key, each in (defaults | {"check_val_every_n_epoch": None}).items()}
-    )
+    parser.set_defaults({f"trainer.{key}": each for key, each in (_DEFAULTS | {"accelerator": accelerator}).items()})
     return parser
 
 
@@ -108,12 +107,7 @@ def parse(parser: LightningArgumentParser, where: str, args: list[str]) -> tuple
     """What the parser reads, and the same as plain settings."""
     try:
         parsed = parser.parse_args(args)
-    except ArgumentError as error:
-        raise refusal(where, error) from error
+    except ArgumentError as error:  # on one line, without its account of each type that it tried
+        lines = (line.strip(" -") for line in str(error).splitlines() if not any(each in line for each in _NOISE))
+        raise ActrecError(f"{where}: {' '.join(lines)}") from error
     return parsed, yaml.safe_load(parser.dump(parsed, skip_unset=False))
-
-
-def refusal(where: str, error: ArgumentError) -> ActrecError:
-    """The parser's message on one line, without its account of each type that it tried."""
-    lines = (line.strip(" -") for line in str(error).splitlines())
-    return ActrecError(f"{where}: " + " ".join(line for line in lines if not any(x in line for x in _NOISE)))

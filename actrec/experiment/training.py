@@ -68,7 +68,7 @@ def train(
     seed_everything(seed, verbose=False)
     given, folder = stage.settings["trainer"], checkpoint.parent
     resumed = checkpoint.exists() and not given["fast_dev_run"]
-    unlogged = {"train", "val"} if module.closed_form else {"val"} - {"val" * validates}
+    unlogged = {"train", "val"} if module.closed_form else set() if validates else {"val"}
     arguments = stage.trainer_arguments(
         callbacks=[_within(each, name, folder) for each in _usable(stage.specs("callbacks"), unlogged)],
         logger=[_within(each, name, folder) for each in stage.specs("logger")],

@@ -27,10 +27,9 @@ class Catalog:
     notes: list[str]
 
     def set_aside(self, problems: dict[str, BadFile]) -> None:
-        if not problems:
-            return
-        self.problems |= problems
-        self.recordings = [recording for recording in self.recordings if recording.id not in problems]
+        if problems:
+            self.problems |= problems
+            self.recordings = [recording for recording in self.recordings if recording.id not in problems]
 
     def require_readable(self, skip: bool) -> None:
         if self.problems and not (skip and self.recordings):

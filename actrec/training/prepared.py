@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from actrec.features.base import Extractor
 from actrec.features.device import TorchBackend
 from actrec.features.store import FeatureIndex
 from actrec.pose.axes import Axes
-from actrec.training.catalog import read_catalog
+from actrec.training.catalog import Catalog, read_catalog
 from actrec.training.dataset import DataSpec
 from actrec.training.extraction import Strategy, extract_all, require_shared
 from actrec.training.joint_source import choose_joints, unusable_clips
@@ -31,7 +31,9 @@ class PreparedData:
 
     def __init__(self, data: "ActionData", strategy: Strategy) -> None:
         self.skip_unreadable, self.num_workers = data.skip_unreadable, data.num_workers
-        self.catalog = catalog = strategy.broadcast(read_catalog(data) if strategy.is_global_zero else None)
+        read: Any = read_catalog(data) if strategy.is_global_zero else None
+        self.catalog: Catalog = strategy.broadcast(read)
+        catalog = self.catalog
         require_shared([path for each in catalog.recordings[:1] for path in (each.video, each.skeleton) if path])
         catalog.require_readable(data.skip_unreadable)
         require_two_classes(catalog)

@@ -68,32 +68,25 @@ class Splits:
 
 
 def split_clips(catalog: Catalog, skip_unreadable: bool, strategy: Strategy = ONE_CPU) -> Splits:
-    """The splits depend on the data alone. Where groups are missing, clips are compared by their colours."""
+    """Follow the protocol's folds, or make some, from the data alone. Without groups, clips are compared by colour."""
     paths = {}
     if catalog.offered()["video"] and any(recording.group is None for recording in catalog.recordings):
         paths = extract_all(catalog, [Colours()], JointSource(()), strategy)[Colours()].paths
         catalog.require_readable(skip_unreadable)
-    return make_splits(catalog, {clip: load_features(path)[0].astype(np.float32) for clip, path in paths.items()})
-
-
-def make_splits(catalog: Catalog, colours: dict[str, np.ndarray]) -> Splits:
-    """Follow the protocol's folds, or make some. `colours` holds a feature vector for the clips that have one."""
+    colours = {clip: load_features(path)[0].astype(np.float32) for clip, path in paths.items()}
     ids = [recording.id for recording in catalog.recordings]
     labels = catalog.listing.labels
     targets = labels.encode([recording.labels for recording in catalog.recordings])
     splits = Splits(labels, {clip: row for row, clip in enumerate(ids)}, targets, np.arange(len(ids)), [])
     splits = replace(splits, groups=_groups(catalog, splits, colours))
-    given = catalog.listing.folds
-    if given is None:
+    if (folds := catalog.listing.folds) is None:
         folds = splits.deal(ids, FOLDS)
         if len(ids) > CROSS_VALIDATE_UP_TO:
             folds = [min(folds, key=lambda f: (-splits.classes_in(f.train), abs(len(f.test) - len(ids) / FOLDS)))]
         how = f"{len(folds)}-fold cross-validation" if len(folds) > 1 else f"{len(folds[0].test)} clips are held out"
         catalog.notes.append(f"No split was given: {how}, keeping {len(set(splits.groups))} groups whole.")
-    else:
-        folds = given
     splits = replace(splits, folds=folds).without(())
-    _note_unlearnable(catalog, splits, splits.folds)
+    _note_unlearnable(catalog, splits)
     return splits
 
 
@@ -131,9 +124,9 @@ def _groups(catalog: Catalog, splits: Splits, colours: dict[str, np.ndarray]) ->
     return merge(len(given), given, copies, map(alike.get, splits.row))
 
 
-def _note_unlearnable(catalog: Catalog, splits: Splits, folds: list[Fold]) -> None:
+def _note_unlearnable(catalog: Catalog, splits: Splits) -> None:
     unseen = np.zeros(len(splits.labels.names), bool)
-    for fold in folds:
+    for fold in splits.folds:
         unseen |= splits.targets[splits.rows(fold.test)].any(0) & ~splits.targets[splits.rows(fold.train)].any(0)
     if unseen.any():
         names = ", ".join(np.array(splits.labels.names)[unseen])
