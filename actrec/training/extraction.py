@@ -49,7 +49,7 @@ def extract_all(
     rank, ranks = getattr(strategy, "global_rank", 0), getattr(strategy, "world_size", 1)
     everyone = catalog.recordings
     pending = job.missing(share := everyone[rank::ranks])
-    whose = f" on each of {ranks} ranks, about" * (ranks > 1)
+    whose = f" on the first of {ranks} ranks" * (ranks > 1)
     say(f"Features{whose}: {len(share) - len(pending)} clips are cached, {len(pending)} to extract.")
     if len(pending) > SAMPLE:
         sample = dict(list(pending.items())[:: -(-len(pending) // SAMPLE)])

@@ -76,7 +76,7 @@ def test_two_ranks_share_the_extraction_and_score_each_clip_once(figures, every_
     environment = os.environ | {"ACTREC_CACHE": str(tmp_path / "cache")}
     done = actrec_process(*tiny_args(every_branch, figures, tmp_path / "run", *options), env=environment)
     assert done.returncode == 0, done.stderr
-    assert "on each of 2 ranks, about: 0 clips are cached, 12 to extract" in done.stderr
+    assert "on the first of 2 ranks: 0 clips are cached, 12 to extract" in done.stderr
     assert done.stderr.count("Extracting") == done.stdout.count("test accuracy") == 1
     assert_scored_once_as_by_one_rank(tmp_path / "run", clips)
 
