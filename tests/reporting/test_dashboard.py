@@ -183,7 +183,7 @@ def start(*args):
 def test_a_resumed_experiment_continues_its_runs(data, tmp_path):
     args = tiny_args("folder", data, tmp_path / "run", *ARRAYS, "--trainer.max_epochs=20")
     process = start(*args)
-    while process.poll() is None and not any(tmp_path.glob("run/folds/*/*/fit.json")):
+    while process.poll() is None and not any(tmp_path.glob("run/folds/0/pose/fit.json")):
         time.sleep(0.02)
     process.send_signal(signal.SIGTERM)
     process.communicate()
