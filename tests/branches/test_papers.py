@@ -36,7 +36,7 @@ SMALL = "--model.backbone=test_resnet --model.pretrained=false --model.size=32 -
 CUBES = f"{SMALL} --model.grid=2 --model.window=2 --trainer.max_steps=2"
 POSES = f"""{CUBES} --model.steps=12 --branches.estimated.model.joints.max_frames=2
     --model.frame_size=48 --model.pose_width=8 --model.width=8 --branches.appearance.trainer.max_steps=-1"""
-TRACKS = "--model.side=64 --model.scales=1 --model.max_frames=16 --model.tracks=64 --model.gaussians=2"
+TRACKS = "--model.side=128 --model.scales=1 --model.max_frames=16 --model.tracks=64 --model.gaussians=2"
 
 ATTENTION = "softmax average_pooled max_pooled attention lambda_1 lambda_10 fusion"
 FROM_RGB = "attention estimated appearance fusion"
