@@ -1,15 +1,15 @@
 """Fusion of the frozen branches' logits."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
+from torch.func import functional_call
 from torch.utils.data import DataLoader
 
 from actrec.branches.base import BaseBranch
@@ -24,36 +24,45 @@ from actrec.storage.files import read_json
 from actrec.training.data import ActionData
 from actrec.training.module import BaseModule
 
+_HEAD_START = 2.0  # log odds for a closed-form model: where clips are too few to validate, networks lack clips too
+
 
 class ScoreBatch(NamedTuple):
     logits: dict[str, Tensor]  # (clips, classes) by branch; a row of NaN is an abstention
     targets: Tensor  # (clips, classes)
 
 
+@dataclass(eq=False)
 class BranchScores(LightningDataModule):
     """Frozen branches' scores on one fold, joined by clip id. Fusion learns from those of the validation clips."""
 
-    def __init__(
-        self, val: Mapping[str, Scores], test: Mapping[str, Scores], labels: Labels, truth: Mapping[str, Sequence[str]]
-    ) -> None:
+    scores: Mapping[str, Mapping[str, Scores]]  # by "val" or "test", and then by branch
+    labels: Labels
+    truth: Mapping[str, Sequence[str]]  # each clip's labels
+    inputs: Mapping[str, object] = field(default_factory=dict)  # equal for branches that read the same features
+    closed_form: Collection[str] = ()
+
+    def __post_init__(self) -> None:
         super().__init__()
-        self.scores, self.labels, self.truth = {"val": val, "test": test}, labels, truth
 
     @classmethod
     def from_run(cls, folder: Path | str, fold: int = 0) -> Self:
         """The scores that an experiment saved."""
         run = Run(Path(folder).expanduser())
-        val, test = ({name: run.scores(fold, name, s) for name in run.manifest["branches"]} for s in ("val", "test"))
-        return cls(val, test, run.labels, {clip["id"]: clip["labels"] for clip in read_json(run.clips_file)["clips"]})
+        scores = {s: {name: run.scores(fold, name, s) for name in run.manifest["branches"]} for s in ("val", "test")}
+        truth = {clip["id"]: clip["labels"] for clip in read_json(run.clips_file)["clips"]}
+        return cls(scores, run.labels, truth, run.manifest["branches"], run.manifest.get("closed_form", ()))
 
     @classmethod
     def from_branches(cls, branches: Mapping[str, BaseBranch], data: ActionData) -> Self:
         """Score branches that were fitted to this data module."""
-        val, test = {}, {}
+        val, test, inputs = {}, {}, {name: each.spec.extractor or each.extractor() for name, each in branches.items()}
         for name, branch in branches.items():
-            data.serve(branch.spec.extractor or branch.extractor())
+            data.serve(inputs[name])
             val[name], test[name] = (branch.score(data.in_order(each)) for each in (data.val_set, data.test_set))
-        return cls(val, test, data.spec.labels, {each.id: each.labels for each in data.prepared.catalog.recordings})
+        truth = {each.id: each.labels for each in data.prepared.catalog.recordings}
+        closed_form = [name for name, each in branches.items() if each.closed_form]
+        return cls({"val": val, "test": test}, data.spec.labels, truth, inputs, closed_form)
 
     def ids(self, split: str) -> tuple[str, ...]:
         return tuple(sorted({clip for each in self.scores[split].values() for clip in each.ids}))
@@ -61,7 +70,7 @@ class BranchScores(LightningDataModule):
     def batch(self, split: str) -> ScoreBatch:
         ids = self.ids(split)
         logits = {name: torch.from_numpy(each.select(ids).logits) for name, each in self.scores[split].items()}
-        return ScoreBatch(logits, torch.from_numpy(np.array(self.labels.encode([self.truth[clip] for clip in ids]))))
+        return ScoreBatch(logits, torch.from_numpy(self.labels.encode([self.truth[clip] for clip in ids])))
 
     def train_dataloader(self) -> DataLoader:
         return DataLoader([self.batch("val")], batch_size=None)  # type: ignore[arg-type]
@@ -76,15 +85,20 @@ class BranchScores(LightningDataModule):
 class Fusion(BaseModule):
     """A weighted mean of logits, learnt on validation clips that the branches were not trained on.
 
+    Each branch gets a temperature, and each kind of input a weight, under a Gaussian prior. Branches that read the
+    same features err on the same clips, so they share their input's weight by how well each explains the labels.
+
     Args:
-        learn: Learn a temperature and a weight for each branch. False: the plain mean.
-        spread: The standard deviation of the prior.
+        learn: False: the plain mean.
+        spread: The standard deviation of the prior on each log temperature and log weight.
+        evidence: The log odds that a branch loses, against another of its input, for each unit of summed loss.
         branches: The branches to fuse. None: all of them.
         balance: Let a rare class count as much as a usual one.
     """
 
     learn: bool = True
     spread: float = 0.5
+    evidence: float = 0.25
     branches: list[str] | None = None
     balance: bool = True
 
@@ -107,19 +121,35 @@ class Fusion(BaseModule):
     def _stacked(self, batch: ScoreBatch) -> Tensor:
         return torch.stack([batch.logits[name] for name in self.blend.branches], 1)
 
+    def on_train_start(self) -> None:
+        data, names = self.trainer.datamodule, self.blend.branches  # type: ignore[attr-defined]
+        same = [[data.inputs.get(one, one) == data.inputs.get(other, other) for other in names] for one in names]
+        self._same_input = torch.tensor(same, device=self.device)
+        self._head_start = _HEAD_START * torch.tensor([name in data.closed_form for name in names], device=self.device)
+
+    def _objective(self, batch: ScoreBatch) -> tuple[Tensor, Tensor]:
+        """The negative log posterior, and the log weights. While it is fitted, `log_weight` holds the inputs'."""
+        logits = self._stacked(batch)
+        kept = ~logits.isnan().all((1, 2)) & self.learn
+        logits, targets, answered = logits[kept], batch.targets[kept], ~logits[kept].isnan().any(-1)
+        weights = class_weights(targets) if self.balance else None
+        loss = partial(cross_entropy, targets=targets, multilabel=self.blend.multilabel, weights=weights)
+        alone = (loss(self.blend.calibrated(logits)) * answered).sum(0)
+        merit = self._head_start - self.evidence * alone
+        share = (merit - merit.where(self._same_input, -torch.inf).logsumexp(1)).clamp(min=-20)
+        log_weight = (self.blend.log_weight[self._same_input.int().argmax(1)] + share) * self.learn
+        fused = loss(functional_call(self.blend, {"log_weight": log_weight}, (logits, answered)))
+        prior = torch.stack([value.square().sum() for value in self.parameters()]).sum() / (2 * self.spread**2)
+        return (fused.sum() + alone.sum() + prior) / max(len(logits), 1), log_weight
+
     def training_step(self, batch: ScoreBatch) -> Tensor:
         """One batch holds every clip, and L-BFGS converges within the step."""
         self.trainer.should_stop = True
-        logits, targets = self._stacked(batch), batch.targets
-        answered = ~logits.isnan().any(-1)
-        logits, targets, answered = (each[answered.any(1) & self.learn] for each in (logits, targets, answered))
-        weights = class_weights(targets) if self.balance else None
-        loss = partial(cross_entropy, targets=targets, multilabel=self.blend.multilabel, weights=weights)
-        prior = torch.stack([value.square().sum() for value in self.parameters()]).sum() / (2 * self.spread**2)
-        if not len(logits):
-            return prior
-        fused, alone = loss(self.blend(logits, answered)), loss(self.blend.calibrated(logits)) * answered
-        return (fused.sum() + alone.sum() + prior) / len(logits)
+        return self._objective(batch)[0]
+
+    @torch.no_grad()
+    def on_train_batch_end(self, outputs: object, batch: ScoreBatch, batch_idx: int) -> None:
+        self.blend.log_weight.copy_(self._objective(batch)[1])
 
     def test_step(self, batch: ScoreBatch) -> None:
         update_metric(self.metric, self.predict_step(batch), batch.targets)

@@ -17,7 +17,7 @@ def cross_entropy(
 
     A clip counts as much as its class does in the (classes,) `weights` or, with several labels, each label does.
     """
-    targets = targets.reshape(len(targets), *[1] * (logits.ndim - 2), -1).expand_as(logits)
+    targets = targets.reshape(len(targets), *[1] * (logits.ndim - 2), logits.shape[-1]).expand_as(logits)
     smooth = targets * (1 - smoothing) + smoothing / logits.shape[-1]
     extra = targets * (0 if weights is None else weights - 1)
     if multilabel:

@@ -93,6 +93,7 @@ def open_run(plan: Plan) -> list[Fit]:
         folds,
         name=experiment.name,
         fusions=fusions,
+        closed_form=[name for name in extractors if experiment.branches[name].module().closed_form],
         mean_over_folds=catalog.listing.mean_over_folds,
         synthetic=experiment.data.synthetic,
         found_clips=len(catalog.listing.recordings),
