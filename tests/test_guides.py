@@ -39,5 +39,13 @@ def test_a_skeleton_branch_a_video_backbone_and_an_estimator_take_one_file_each(
     path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
     trusted = os.environ | {"PYTHONPATH": path, "ACTREC_TRUST": "pooled,joint_mlp,video_resnet,dark_figure"}
     done = actrec_process("predict", tmp_path / "run", clip, "--json", env=trusted)
-    assert None not in json.loads(done.stdout)["votes"].values()
+    assert None not in (answer := json.loads(done.stdout))["votes"].values()
     assert actrec_process("timeline", tmp_path / "run", clip, env=trusted).returncode == 0
+
+    done = actrec_process("export", tmp_path / "run", tmp_path / "export", env=trusted)
+    assert "ACTREC_TRUST=dark_figure,pooled,video_resnet" in done.stderr
+    for name in ("dark_figure", "pooled", "video_resnet"):
+        shutil.copy(tmp_path / f"{name}.py", tmp_path / "export")
+    command = [sys.executable, tmp_path / "export/predict.py", clip]
+    done = subprocess.run(command, env=trusted | {"PYTHONPATH": ""}, capture_output=True, text=True, check=False)
+    assert json.loads(done.stdout)["scores"] == pytest.approx(answer["scores"], abs=1e-3), done.stderr

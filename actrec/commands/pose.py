@@ -37,10 +37,9 @@ _EPOCHS = 20
 
 
 class _Folder(Run):
-    @property
-    def manifest_file(self) -> Path:
-        """What tells a pose network's folder from any other."""
-        return self.root / ".actrec-pose"
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self.manifest_file = root / ".actrec-pose"  # what tells a pose network's folder from any other
 
     def files(self) -> list[Path]:
         """Those of a network that is not finished."""

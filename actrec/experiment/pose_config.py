@@ -48,7 +48,8 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> PoseRecipe:
     parser = settings_parser(seed=True)
     parser.add_class_arguments(PoseData, skip={"sources"})
     _, loading = parse_settings(name, parser, general)
-    settings = loading | {key: value for key in _STAGE if (value := stage.settings.get(key))} | {"sources": {}}
+    settings = loading | {key: value for key in _STAGE if (value := stage.settings.get(key))}
+    settings["sources"] = {}
     for key, section in sections.items():  # later arguments win, so a source's own overrides beat the shared ones
         (parser := settings_parser()).add_class_arguments(PoseSource)
         built, plain = parse_settings(f"sources.{key}", parser, [as_config(section), *shared, *own[key]])

@@ -65,9 +65,10 @@ def make_plan(experiment: Experiment, run: Run, strategy: Strategy) -> Plan:
         prepared.pinned |= {extractors[name]: pinned(each) for name, each in inherited.items()}
     supervision = [each for name in extractors if (each := modules[name].supervision())]
     prepared.extract(list(extractors.values()), strategy, supervision)
-    left_out |= {n: "no clip shows a person" for n, each in extractors.items() if not prepared.features[each].paths}
+    for name, each in ((name, each) for name, each in extractors.items() if not prepared.features[each].paths):
+        left_out[name] = "no clip shows a person" if each.uses_joints else "its extractor abstains on every clip"
     if not (extractors := {name: each for name, each in extractors.items() if name not in left_out}):
-        raise ActrecError("No clip shows a person, which every branch needs. Add the attention branch.")
+        raise ActrecError(f"No branch can run, as {[*left_out.values()][-1]}. Add the attention branch.")
     if tune:
         prepared.splits = tune.without_leaks(prepared.splits, prepared.catalog)
     networks = [prepared.source.estimator, *(getattr(modules[name], "pose_start", None) for name in extractors)]

@@ -51,8 +51,7 @@ def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
         estimators.add(recognizer.estimator)
 
     modules = {type(each).__module__ for each in [*extractors.values(), recognizer.estimator, *estimators]}
-    write_sources(folder, modules)
-    if outside := sorted(module for module in modules if not module.startswith("actrec.")):
+    if outside := write_sources(folder, modules):
         say(
             f"Copy {', '.join(outside)} into the export yourself, and run it with {TRUST}={','.join(outside)}: "
             "its extractors or its estimator are not a part of actrec."

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import suppress
 from importlib import import_module
 
 from actrec.errors import ActrecError
@@ -20,10 +19,12 @@ def find_class(class_path: object) -> type:
     path = ".".join(names)
     trusted = [*_OWN, *os.environ.get(TRUST, "").replace(",", " ").split()]
     allowed = any(path.startswith(f"{module}.") for module in trusted)
-    with suppress(ImportError, AttributeError, KeyError):
+    try:
         return _walk(names, may_import=allowed)
-    if allowed:
-        raise ActrecError(f"The run needs {path}, which cannot be imported. Put its folder on $PYTHONPATH.")
+    except (ImportError, AttributeError, KeyError) as error:
+        if allowed:
+            cause = f"The run needs {path}, which cannot be imported ({error})"
+            raise ActrecError(f"{cause}. Put its folder on $PYTHONPATH, and install what it imports.") from error
     raise ActrecError(
         f"The run needs {path}, which is not a part of actrec, and importing it would run its code. "
         f"Put its folder on $PYTHONPATH and, if you trust it, set {TRUST}={names[0]} (commas separate several)."

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Literal
 
 import torch
 from pytorch_lightning import LightningModule
-from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from timm.optim import param_groups_weight_decay
 from timm.scheduler import CosineLRScheduler
 from torch import Tensor
@@ -81,13 +80,13 @@ class GradientModule(BaseModule):
         fused = self.trainer.precision == "32-true" or not self.trainer.gradient_clip_val
         return torch.optim.AdamW(groups, self.lr, fused=fused)
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
+    def configure_optimizers(self) -> Any:
         optimizer, steps = self.make_optimizer(), self.trainer.estimated_stepping_batches
         if self.optimizer == "adam" or not 1 < steps < float("inf"):
             return optimizer
-        warm_up = max(_WARM_UP * steps, 1)
+        warm_up: Any = max(_WARM_UP * steps, 1)  # timm takes a fraction of a step too
         schedule = CosineLRScheduler(
-            optimizer, steps, warmup_t=warm_up, warmup_lr_init=self.lr / warm_up, t_in_epochs=False
+            optimizer, int(steps), warmup_t=warm_up, warmup_lr_init=self.lr / warm_up, t_in_epochs=False
         )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

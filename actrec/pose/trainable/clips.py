@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -33,7 +34,7 @@ Frames = tuple[list[str], np.ndarray]  # one clip's paths and targets
 
 def clip_examples(data: ActionData, frames: int, fold: int, strategy: Strategy) -> Examples:
     """`frames` pictures of each clip. The test clips of the protocol's `fold` are held out."""
-    catalog = strategy.broadcast(read_catalog(data) if strategy.is_global_zero else None)
+    catalog: Any = strategy.broadcast(read_catalog(data) if strategy.is_global_zero else None)
     catalog.require_readable(data.skip_unreadable)
     source, offers = choose_joints(data, catalog)
     if "video" not in offers:
@@ -45,7 +46,7 @@ def clip_examples(data: ActionData, frames: int, fold: int, strategy: Strategy) 
         raise ActrecError(f"fold is {fold}. Give a number from 0 to {len(folds) - 1}.")
     if source.estimator:
         extract_all(catalog, [Joints()], source, strategy)  # which leaves its estimates in the cache
-    found = strategy.broadcast(_cut_all(catalog, source, frames) if strategy.is_global_zero else None)
+    found: Any = strategy.broadcast(_cut_all(catalog, source, frames) if strategy.is_global_zero else None)
     catalog.set_aside({clip: result for clip, result in found.items() if isinstance(result, BadFile)})
     catalog.require_readable(data.skip_unreadable)
     usable = {clip: result for clip, result in found.items() if not isinstance(result, BadFile) and result[0]}
