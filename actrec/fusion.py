@@ -91,14 +91,15 @@ class Fusion(BaseModule):
     Args:
         learn: False: the plain mean.
         spread: The standard deviation of the prior on each log temperature and log weight.
-        evidence: The log odds that a branch loses, against another of its input, for each unit of summed loss.
+        evidence: Against another of its input, a branch loses log odds of this × its mean loss × √clips. It is
+            the root, as the clips of one person or source are no independent trials.
         branches: The branches to fuse. None: all of them.
         balance: Let a rare class count as much as a usual one.
     """
 
     learn: bool = True
     spread: float = 0.5
-    evidence: float = 0.25
+    evidence: float = 1.0
     branches: list[str] | None = None
     balance: bool = True
 
@@ -135,7 +136,7 @@ class Fusion(BaseModule):
         weights = class_weights(targets) if self.balance else None
         loss = partial(cross_entropy, targets=targets, multilabel=self.blend.multilabel, weights=weights)
         alone = (loss(self.blend.calibrated(logits)) * answered).sum(0)
-        merit = self._head_start - self.evidence * alone
+        merit = self._head_start - self.evidence * alone / max(len(logits), 1) ** 0.5
         share = (merit - merit.where(self._same_input, -torch.inf).logsumexp(1)).clamp(min=-20)
         log_weight = (self.blend.log_weight[self._same_input.int().argmax(1)] + share) * self.learn
         fused = loss(functional_call(self.blend, {"log_weight": log_weight}, (logits, answered)))
