@@ -20,7 +20,7 @@ from actrec.metrics import cross_entropy, make_metric, metric_name, update_metri
 from actrec.records import Labels
 from actrec.runs import Run
 from actrec.scores import Scores
-from actrec.storage.files import read_json
+from actrec.storage.files import digest, read_json
 from actrec.training.data import ActionData
 from actrec.training.module import BaseModule
 
@@ -59,6 +59,8 @@ class BranchScores(LightningDataModule):
         val, test, inputs = {}, {}, {name: each.spec.extractor or each.extractor() for name, each in branches.items()}
         for name, branch in branches.items():
             data.serve(inputs[name])
+            if branch.learnt.intersection(map(digest, [*data.split.val, *data.split.test])):
+                raise ActrecError(f"{name} was trained on held-out clips. Give the fold that it was fitted to.")
             val[name], test[name] = (branch.score(data.in_order(each)) for each in (data.val_set, data.test_set))
         truth = {each.id: each.labels for each in data.prepared.catalog.recordings}
         closed_form = [name for name, each in branches.items() if each.closed_form]
@@ -112,6 +114,8 @@ class Fusion(BaseModule):
         if not self.parts:
             if not isinstance(data := self.trainer.datamodule, BranchScores):  # type: ignore[attr-defined]
                 raise ActrecError("Fusion reads the branches' scores. Give it an actrec.BranchScores as its data.")
+            if unknown := set(self.branches or ()) - set(data.scores["val"]):
+                raise ActrecError(f"No branch is named {min(unknown)}. Choose from {', '.join(data.scores['val'])}.")
             names, labels = tuple(n for n in data.scores["val"] if n in (self.branches or [n])), data.labels
             self.build(Blend(classes=len(labels.names), multilabel=labels.multilabel, branches=names), labels.names)
 

@@ -1,11 +1,14 @@
 """The loss and the metric: accuracy, or mean average precision where a clip can have several labels."""
 
+import warnings
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torchmetrics import Metric
 from torchmetrics.classification import MulticlassAccuracy, MultilabelAveragePrecision
+from torchmetrics.utilities import dim_zero_cat
 
 from actrec.records import Labels
 
@@ -29,29 +32,31 @@ def metric_name(labels: Labels) -> str:
     return "mAP" if labels.multilabel else "accuracy"
 
 
+class MeanAveragePrecision(MultilabelAveragePrecision):
+    """A class with no positive clip has no precision, and is left out."""
+
+    def compute(self) -> Tensor:  # type: ignore[override]
+        present = dim_zero_cat(self.target).any(0)
+        with warnings.catch_warnings(action="ignore"):
+            return MultilabelAveragePrecision.compute(self)[present].mean()
+
+
 def make_metric(labels: Labels) -> Metric:
     if labels.multilabel:
-        return MultilabelAveragePrecision(len(labels.names))
+        return MeanAveragePrecision(len(labels.names), average=None)
     return MulticlassAccuracy(len(labels.names) + 1, average="micro")  # the extra class is "no answer"
 
 
 def update_metric(metric: Metric, logits: Tensor, targets: Tensor) -> None:
     """A row of NaN is an abstention: it is wrong, and ranks below every answer."""
-    if isinstance(metric, MultilabelAveragePrecision):
-        metric.update(logits.double().sigmoid().nan_to_num(0), targets.long())
+    if isinstance(metric, MeanAveragePrecision):  # a sigmoid would tie the surest answers
+        metric.update((0.5 + logits.atan() / 4).nan_to_num(0), targets.long())
     else:
         answers = torch.where(logits.isnan().any(-1), logits.shape[-1], logits.argmax(-1))
         metric.update(answers, targets.argmax(-1))
 
 
 def measure(logits: np.ndarray, targets: np.ndarray, labels: Labels) -> float:
-    """Score (clips, classes) logits. A class with no positive clip has no precision, and is left out."""
-    if labels.multilabel:
-        present = targets.any(0)
-        precisions = MultilabelAveragePrecision(len(labels.names), average=None)
-        targets = np.where(present, targets, 1)
-        update_metric(precisions, torch.from_numpy(logits), torch.from_numpy(targets))
-        return float(precisions.compute().numpy()[present].mean())
-    metric = make_metric(labels)
-    update_metric(metric, torch.from_numpy(logits), torch.from_numpy(targets))
+    """Score (clips, classes) logits."""
+    update_metric(metric := make_metric(labels), torch.from_numpy(logits), torch.from_numpy(targets))
     return float(metric.compute())

@@ -5,7 +5,7 @@ from pytorch_lightning import Trainer
 from sklearn.metrics import average_precision_score
 
 from actrec.fusion import BranchScores, Fusion
-from actrec.metrics import measure
+from actrec.metrics import make_metric, measure, update_metric
 from actrec.records import Labels
 from actrec.scores import Scores
 
@@ -87,6 +87,12 @@ def test_map_is_the_mean_over_the_classes_that_occur():
     logits, targets = random.normal(size=(40, 3)).astype(np.float32), random.random((40, 3)) < [0.3, 0.5, 0]
     expected = average_precision_score(targets[:, :2], logits[:, :2])
     assert measure(logits, targets, Labels(LABELS.names, multilabel=True)) == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_trainers_map_leaves_out_absent_classes_too():
+    metric = make_metric(Labels(LABELS.names, multilabel=True))
+    update_metric(metric, torch.tensor([[40.0, -9, 0], [30, 9, 0]]), torch.tensor([[1.0, 0, 0], [0, 1, 0]]))
+    assert metric.compute() == 1
 
 
 def test_scores_are_joined_by_id(tmp_path):

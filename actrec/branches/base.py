@@ -21,6 +21,7 @@ from actrec.layers.sampling import Sampler
 from actrec.layers.svm import LinearSVM
 from actrec.metrics import cross_entropy, make_metric, metric_name, update_metric
 from actrec.scores import Scores
+from actrec.storage.files import digest
 from actrec.training.data import ActionData
 from actrec.training.dataset import Batch, DataSpec
 from actrec.training.module import BaseModule, GradientModule
@@ -45,7 +46,8 @@ class BaseBranch(BaseModule):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.initial_weights: Callable[[Net], dict[str, Tensor]] | None = None  # set it to fine-tune
-        self._calibrated = False
+        self.learnt: set[str] = set()  # digests of the training clips' ids
+        self._calibrated = self._begun = False
         self._packed_run: Callable[[], bytes] | bytes = b""
 
     def extractor(self) -> Extractor:
@@ -92,22 +94,25 @@ class BaseBranch(BaseModule):
         self.class_weights: Tensor
         self.register_buffer("class_weights", torch.ones(len(spec.classes)))
 
-    def setup(self, stage: str) -> None:
-        if not isinstance(data := self.trainer.datamodule, ActionData):  # type: ignore[attr-defined]
-            if stage == "fit" or not self.parts:
-                raise ActrecError("A branch is sized by its data module. Give one: trainer.fit(model, data).")
-        elif self.parts:
-            self.spec.require_like(data.spec)
+    def size_for(self, spec: DataSpec) -> None:
+        """The data module calls this in its `setup`, so that callbacks find the network in theirs."""
+        if self.parts:
+            self.spec.require_like(spec)
         else:
-            classifier = self.make_classifier(data.spec)
-            self.build(data.spec, classifier.sampler, classifier.net)
+            classifier = self.make_classifier(spec)
+            self.build(spec, classifier.sampler, classifier.net)
+
+    def setup(self, stage: str) -> None:
+        self._begun = False
+        if not self.parts or (stage == "fit" and not isinstance(self.trainer.datamodule, ActionData)):  # type: ignore[attr-defined]
+            raise ActrecError("A branch is sized by its data module. Give one: trainer.fit(model, data).")
 
     def forward(self, features: Tensor | Batch, lengths: Tensor | None = None) -> Tensor:
         """A batch, or padded (clips, steps, ...) features, to (clips, classes) logits. An empty clip gets NaN."""
         if not isinstance(features, Tensor):
             return self(features["features"], features["lengths"])
-        if lengths is None:
-            lengths = torch.full((len(features),), features.shape[1], device=features.device)
+        features = features.to(self.device)
+        lengths = (torch.full((len(features),), features.shape[1]) if lengths is None else lengths).to(self.device)
         with autocast(features.device.type, enabled=False):  # scores are those that prediction gives
             return self.classifier(features, lengths.clamp(min=1)).masked_fill(lengths[:, None] == 0, torch.nan)
 
@@ -149,7 +154,10 @@ class BaseBranch(BaseModule):
         return rows, torch.cat(targets), torch.cat(groups)
 
     def on_fit_start(self) -> None:
+        if self._begun:  # a callback saved a checkpoint first
+            return
         data: ActionData = self.trainer.datamodule  # type: ignore[attr-defined]
+        self._begun, self.learnt = True, self.learnt | set(map(digest, data.train_set.ids))
         self._targets, self._head_step = torch.from_numpy(data.train_set.targets), -1
         self._packed_run = partial(pack_run, data.prepared, data.split, self.spec, type(self).__name__.lower())
         if self.balance:
@@ -158,6 +166,8 @@ class BaseBranch(BaseModule):
             self._without_gradients(self.calibrate, _CALIBRATION_CLIPS)
             self.net.load_state_dict(self.initial_weights(self.net) if self.initial_weights else {}, strict=False)
             self._calibrated = True
+        if self.closed_form:
+            self._update_head()
 
     def _without_gradients(self, fit: Callable[[Iterable[Batch]], None], most: int | None = None) -> None:
         """The clips are the same on every rank, so that all fit the same buffers."""
@@ -168,8 +178,10 @@ class BaseBranch(BaseModule):
 
     def _update_head(self) -> None:
         """Fit the head to the present weights, unless that is done."""
-        trainer, step = self.trainer, 0 if self.closed_form else self.global_step
-        if trainer.state.fn == "fit" and not trainer.state.finished and step != self._head_step:
+        if self.trainer.state.fn != "fit" or self.trainer.state.finished:
+            return
+        self.on_fit_start()
+        if (step := 0 if self.closed_form else self.global_step) != self._head_step:
             self._head_step = step
             self._without_gradients(self.fit_head)
             for head in self.modules():
@@ -184,13 +196,19 @@ class BaseBranch(BaseModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """The checkpoint holds the whole model, and the rest of a run's folder for `actrec.Recognizer`."""
+        super().on_save_checkpoint(checkpoint)
+        before = dict(self.named_buffers())
         self._update_head()
+        weights = checkpoint["state_dict"]  # a callback may have put averaged ones there
+        weights |= {name: new for name, new in self.named_buffers() if new is not before[name] and name in weights}
         if callable(self._packed_run):
             self._packed_run = self._packed_run()
-        checkpoint |= {"state_dict": self.state_dict(), "actrec_run": self._packed_run}
+        checkpoint |= {"actrec_run": self._packed_run, "actrec_learnt": sorted(self.learnt)}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
         self._calibrated, self._packed_run = True, checkpoint.get("actrec_run", b"")
+        self.learnt = set(checkpoint.get("actrec_learnt", ()))
 
 
 @dataclass(frozen=True)

@@ -133,6 +133,7 @@ def fit_fusions(plan: Plan) -> None:
 
 def _fuse(run: Run, fold: int, name: str, stage: StageConfig) -> None:
     fusion, data = stage.module(), BranchScores.from_run(run.root, fold)
+    fusion.branches = [each for each in fusion.branches or () if each in run.manifest["branches"]]  # not those left out
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
     Trainer(accelerator="cpu", devices=1, max_epochs=1, **quiet).fit(fusion, data)  # type: ignore[arg-type]
     for split in ("val", "test"):

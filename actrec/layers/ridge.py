@@ -60,14 +60,14 @@ class Ridge(nn.Module):
     def held_out(self, features: Tensor, targets: Tensor, parts: Tensor) -> Tensor:
         """Each clip's (clips, classes) scores from a fit without its part, all from one inverse of the Gram matrix."""
         x = torch.cat(list(self._centred(as_matrix(features))[0]))
-        gram = (x @ x.T).double()
+        gram, parts = (x @ x.T).cpu().double(), parts.cpu()  # not every GPU has float64
         size = gram.diagonal().mean() + 1e-6
         gram.diagonal().add_(_PENALTY * size)
-        inverse, scores = torch.linalg.inv(gram + size), targets.double().clone()  # the constant stands for the bias
+        inverse, scores = torch.linalg.inv(gram + size), targets.cpu().double()  # the constant stands for the bias
         dual = inverse @ scores
         for held in (parts == part for part in parts.unique()):
             scores[held] -= torch.linalg.solve(inverse[held][:, held], dual[held])
-        return scores.float()
+        return scores.float().to(x.device)
 
     def _centred(self, rows: FeatureMatrix) -> tuple[FeatureMatrix, Tensor]:
         """Fit the standardisation. Give the standardised rows less their mean, and that mean."""

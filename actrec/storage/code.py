@@ -1,5 +1,6 @@
 """Digests of the code behind a result, so that it is made again when that code is edited."""
 
+import marshal
 import sys
 from functools import cache
 from importlib.metadata import version
@@ -14,8 +15,10 @@ _AFTER_TRAINING = ("commands", "export", "inference", "reporting")
 
 def own_code(kind: type) -> list[str]:
     """The file of a user's own extractor or estimator. The cache's format stands for the code of actrec's."""
-    file = _file(kind.__module__)
-    return [] if file is None or file.is_relative_to(_HOME) else [file_digest(file)]
+    if file := _file(kind.__module__):
+        return [] if file.is_relative_to(_HOME) else [file_digest(file)]
+    members = (getattr(each, "fget", each) for each in vars(kind).values())  # in a notebook, its methods stand in
+    return [digest([marshal.dumps(each.__code__, 2).hex() for each in members if hasattr(each, "__code__")])]
 
 
 @cache
@@ -31,4 +34,4 @@ def training_code(module: str) -> str:
 
 def _file(module: str) -> Path | None:
     name = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
-    return Path(name) if isinstance(name, str) else None
+    return Path(name) if isinstance(name, str) and Path(name).is_file() else None

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
@@ -19,6 +19,15 @@ from actrec.records import Fold, Listing
 from actrec.training.dataset import ClipDataset, LateLoader, RepeatSampler, already_batched
 from actrec.training.extraction import ONE_CPU, Strategy
 from actrec.training.prepared import PreparedData
+
+_LOADING = (
+    "val_parts",
+    "val_rounds",
+    "refit",
+    "batch_size",
+    "epoch_clips",
+    "num_workers",
+)  # no part of a scan
 
 
 @dataclass(kw_only=True, eq=False)
@@ -74,9 +83,14 @@ class ActionData(LightningDataModule):
         raise NotImplementedError
 
     def scan(self, strategy: Strategy = ONE_CPU) -> PreparedData:
-        """Check the clips and split them, once. Every rank of the strategy calls it."""
-        self._prepared = self._prepared or PreparedData(self, strategy)
+        """Check the clips and split them, once for these settings. Every rank of the strategy calls it."""
+        if self._prepared is None or self._scanned != self._data_settings():
+            self._prepared = PreparedData(self, strategy)
+            self._scanned: list[object] = self._data_settings()
         return self._prepared
+
+    def _data_settings(self) -> list[object]:
+        return [getattr(self, each.name) for each in fields(self) if each.init and each.name not in _LOADING]
 
     @property
     def prepared(self) -> PreparedData:
@@ -84,8 +98,9 @@ class ActionData(LightningDataModule):
 
     def with_split(self, split: Fold, batch_size: int | None = None) -> Self:
         """A copy that shares this one's features, and serves these training, validation and test clips."""
+        self.scan()
         data = copy.copy(self)
-        data._prepared, data._split, data.batch_size = self.prepared, split, batch_size or self.batch_size
+        data._split, data.batch_size = split, batch_size or self.batch_size
         return data
 
     def _extract(self, stage: str | None) -> tuple[Extractor, Extractor | None]:
@@ -105,6 +120,8 @@ class ActionData(LightningDataModule):
         self.serve(*self._extract(stage))
         if stage == "fit" and not self.train_set:
             raise ActrecError("No training clip shows a person, which this branch needs. Use actrec.Attention.")
+        if self.trainer and (size_for := getattr(self.trainer.lightning_module, "size_for", None)):
+            size_for(self.spec)
 
     def serve(self, extractor: Extractor, supervision: Extractor | None = None) -> None:
         """Make the loaders give this extractor's features. Under a trainer, `setup` does it."""

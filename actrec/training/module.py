@@ -38,12 +38,23 @@ class BaseModule(LightningModule):
                 raise ActrecError(f"{name} is {value}. Make it at least {least}.")
             if name in ("dropout", "label_smoothing") and isinstance(value, int | float) and value >= 1:
                 raise ActrecError(f"{name} is {value}. Give a share below 1.")
-        # As plain values, so that a checkpoint loads with `weights_only`.
+        self.record_settings()
+
+    def record_settings(self) -> None:
+        """As plain values, so that a checkpoint loads with `weights_only`."""
         self.save_hyperparameters({each.name: to_spec(getattr(self, each.name)) for each in fields(self) if each.init})
 
     def build(self, *parts: Any) -> None:
         """Make the network from parts that `to_spec` can write. A subclass passes them on to this."""
         self.parts = parts
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.record_settings()  # they may have been assigned since
+        checkpoint |= {self.CHECKPOINT_HYPER_PARAMS_KEY: dict(self.hparams), "actrec_class": type(self).__name__}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if (saved := checkpoint.get("actrec_class", "object")) not in (each.__name__ for each in type(self).__mro__):
+            raise ActrecError(f"The checkpoint holds a {saved}, not a {type(self).__name__}. Load it with that class.")
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(list(json.dumps(to_spec(self.parts)).encode()), dtype=torch.uint8)
@@ -89,6 +100,13 @@ class GradientModule(BaseModule):
             optimizer, int(steps), warmup_t=warm_up, warmup_lr_init=self.lr / warm_up, t_in_epochs=False
         )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_train_start(self) -> None:
+        """A checkpoint restores the schedule of its own length, which would hold a longer fit at a rate of 0."""
+        for schedule in (each.scheduler for each in self.trainer.lr_scheduler_configs):
+            if isinstance(schedule, CosineLRScheduler) and self.trainer.ckpt_path:
+                schedule.t_initial = int(self.trainer.estimated_stepping_batches)
+                self.lr_scheduler_step(schedule, None)
 
     def schedule_position(self) -> float:
         """Where the next step stands on the cosine schedule, in steps."""

@@ -1,7 +1,7 @@
 """Folds and validation clips. Groups stay whole in all of them."""
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Splits:
     targets: np.ndarray  # (clips, classes)
     groups: np.ndarray  # (clips,)
     folds: list[Fold]
+    dealt: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each fold's training clips, before any is lost
 
     def rows(self, ids: Sequence[str]) -> list[int]:
         return [self.row[clip] for clip in ids]
@@ -56,15 +57,16 @@ class Splits:
         """The fold with its validation clips chosen, in each way, the best first. Only training labels are read."""
         if fold.val:
             return [fold]
-        rounds = []
-        for inner in self.deal(fold.train, parts):
+        rounds, left = [], set(fold.train)
+        for inner in self.deal(self.dealt.get(fold.name, fold.train), parts):
             # A class that the rest lack cannot be answered, and would only blunt the temperatures.
             learnt = self.targets[self.rows(inner.train)].any(0)
             val = tuple(clip for clip in inner.test if not self.targets[self.row[clip], ~learnt].any())
             if inner.train and val:
                 rounds.append(replace(fold, train=inner.train, val=val))
         rounds.sort(key=lambda each: (-self.classes_in(each.train), len(each.val) > len(each.train)))
-        return rounds
+        kept = ([tuple(clip for clip in ids if clip in left) for ids in (each.train, each.val)] for each in rounds)
+        return [replace(fold, train=train, val=val) for train, val in kept if train and val]
 
 
 def split_clips(catalog: Catalog, skip_unreadable: bool, strategy: Strategy = ONE_CPU) -> Splits:
@@ -87,7 +89,7 @@ def split_clips(catalog: Catalog, skip_unreadable: bool, strategy: Strategy = ON
         catalog.notes.append(f"No split was given: {how}, keeping {len(set(splits.groups))} groups whole.")
     splits = replace(splits, folds=folds).without(())
     _note_unlearnable(catalog, splits)
-    return splits
+    return replace(splits, dealt={fold.name: fold.train for fold in splits.folds})
 
 
 def require_two_classes(catalog: Catalog) -> None:

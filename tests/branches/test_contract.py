@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 from pytorch_lightning import Trainer, seed_everything
-from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.callbacks import EMAWeightAveraging, ModelCheckpoint
+from pytorch_lightning.tuner import Tuner
 from torch.overrides import TorchFunctionMode
 
 import actrec
@@ -189,3 +190,57 @@ def test_fusion_fits_tests_predicts_and_reloads(data, tmp_path):
     assert fusion.blend.shares[0] > 0.6
     reloaded = actrec.Fusion.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
     assert torch.equal(trainer.predict(reloaded, scores)[0], trainer.predict(fusion, scores)[0])
+
+
+def test_fusion_refuses_a_branch_of_another_fold_and_an_unknown_name(data, tmp_path):
+    branches = {"ridge": fit(actrec.SkeletonRidge, data, tmp_path)[0]}
+    with pytest.raises(ActrecError, match="No branch is named typo"):
+        Trainer(**QUIET).fit(actrec.Fusion(branches=["typo"]), actrec.BranchScores.from_branches(branches, data))
+    data.fold = 1
+    with pytest.raises(ActrecError, match="ridge was trained on held-out clips"):
+        actrec.BranchScores.from_branches(branches, data)
+
+
+def test_losing_a_clip_moves_no_other_into_validation(data):
+    splits = data.prepared.splits
+    before = splits.validation_rounds(splits.folds[0], 5)[0]
+    for clip in splits.folds[0].train:
+        fewer = splits.without({clip})
+        assert set(fewer.validation_rounds(fewer.folds[0], 5)[0].val) == set(before.val) - {clip}
+
+
+def test_resuming_for_more_epochs_goes_on_learning(data, tmp_path):
+    model, trainer = fit(actrec.Pose, data, tmp_path, epochs=1)
+    longer, resumed = Trainer(max_epochs=3, default_root_dir=tmp_path, **QUIET), actrec.Pose(**SETTINGS[actrec.Pose])
+    longer.fit(resumed, data, ckpt_path=trainer.checkpoint_callback.best_model_path)
+    assert longer.callback_metrics["train/lr"] > 0
+    assert not torch.equal(resumed.net.head.weight, model.net.head.weight)
+
+
+def test_averaged_weights_are_those_that_are_tested_and_saved(data, tmp_path):
+    plain, _ = fit(actrec.Graph, data, tmp_path)
+    model, trainer = fit(actrec.Graph, data, tmp_path, callbacks=[EMAWeightAveraging(decay=0.7)])
+    reloaded = actrec.Graph.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
+    assert not torch.equal(plain.net.which, model.net.which)
+    assert torch.equal(trainer.predict(reloaded, data)[0], trainer.predict(model, data)[0])
+    assert accuracy(trainer, model, data) >= 0.8
+
+
+def test_a_rate_that_the_tuner_finds_is_saved(data, tmp_path):
+    model, trainer = actrec.Pose(**SETTINGS[actrec.Pose]), Trainer(max_epochs=1, default_root_dir=tmp_path, **QUIET)
+    Tuner(trainer).lr_find(model, data, num_training=30, max_lr=0.1, early_stop_threshold=None)
+    trainer.fit(model, data)
+    assert actrec.Pose.load_from_checkpoint(trainer.checkpoint_callback.best_model_path).lr == model.lr != 0.02
+    assert model.net.reference.any()
+
+
+def test_a_checkpoint_of_another_branch_is_refused(data, tmp_path):
+    _, trainer = fit(actrec.SkeletonRidge, data, tmp_path)
+    with pytest.raises(ActrecError, match="holds a SkeletonRidge, not a Graph"):
+        actrec.Graph.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
+
+
+def test_a_trainer_that_has_ended_still_fits_a_closed_form_branch(data, tmp_path):
+    _, trainer = fit(actrec.Pose, data, tmp_path, epochs=1)
+    trainer.fit(ridge := actrec.SkeletonRidge(steps=8), data)
+    assert accuracy(trainer, ridge, data) == 1

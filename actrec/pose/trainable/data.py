@@ -110,6 +110,7 @@ class PoseData(LightningDataModule):
         module: Any = self.trainer.lightning_module
         self._size, self._rank, self._ranks = module.size, self.trainer.global_rank, self.trainer.world_size
         self.gather(module.layout, self.trainer.strategy, stage == "fit")
+        module.setup(stage)  # now, so that callbacks find its network in their own `setup`
 
     def train_dataloader(self) -> DataLoader:
         shares = [(self.examples[name].train, each.share) for name, each in self.sources.items() if each.share]
