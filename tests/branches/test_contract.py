@@ -219,9 +219,10 @@ def test_resuming_for_more_epochs_goes_on_learning(data, tmp_path):
 
 def test_averaged_weights_are_those_that_are_tested_and_saved(data, tmp_path):
     plain, _ = fit(actrec.Graph, data, tmp_path)
-    model, trainer = fit(actrec.Graph, data, tmp_path, callbacks=[EMAWeightAveraging(decay=0.7)])
+    model, trainer = fit(actrec.Graph, data, tmp_path, callbacks=[EMAWeightAveraging(decay=0.9)])
     reloaded = actrec.Graph.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
     assert not torch.equal(plain.net.which, model.net.which)
+    assert torch.equal(plain.net.body.pair_twins, model.net.body.pair_twins)
     assert torch.equal(trainer.predict(reloaded, data)[0], trainer.predict(model, data)[0])
     assert accuracy(trainer, model, data) >= 0.8
 

@@ -1,7 +1,8 @@
 """Measurements of a moving body, which the skeleton networks take as their inputs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -139,8 +140,12 @@ class Body(nn.Module):
             "all_bones": body.bones,
             "from_bones": body.from_bones,
         }
-        for name, value in constants.items():
-            self.register_buffer(name, torch.as_tensor(value), persistent=False)
+        self._constants = tuple(constants)  # no buffers: averaging a model's weights would round the indices down
+        vars(self).update({name: torch.as_tensor(value) for name, value in constants.items()})
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        vars(self).update({name: fn(getattr(self, name)) for name in self._constants})
+        return super()._apply(fn, recurse)
 
     def calibrate(self, features: Tensor) -> None:
         poses = Poses.of(features)
