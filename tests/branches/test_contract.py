@@ -228,7 +228,7 @@ def test_averaged_weights_are_those_that_are_tested_and_saved(data, tmp_path):
 
 
 def test_a_rate_that_the_tuner_finds_is_saved(data, tmp_path):
-    model, trainer = actrec.Pose(**SETTINGS[actrec.Pose]), Trainer(max_epochs=1, default_root_dir=tmp_path, **QUIET)
+    model, trainer = actrec.Pose(**SETTINGS[actrec.Pose]), Trainer(max_epochs=4, default_root_dir=tmp_path, **QUIET)
     Tuner(trainer).lr_find(model, data, num_training=30, max_lr=0.1, early_stop_threshold=None)
     trainer.fit(model, data)
     assert actrec.Pose.load_from_checkpoint(trainer.checkpoint_callback.best_model_path).lr == model.lr != 0.02

@@ -238,10 +238,10 @@ def test_weights_that_fit_only_their_own_size_name_it(hub, figures, tmp_path, ca
 def test_a_pose_network_takes_a_hub_name_and_refuses_a_size_that_cannot_run(hub):
     model = hub.publish(FIRST)
     estimator = PoseEstimator(backbone="hf-hub:someone/theirs", size=64)
-    estimator.build(PENN13)
+    estimator.build(estimator.design(PENN13), pretrained=True)
     torch.testing.assert_close(estimator.net.backbone.model.patch_embed.proj.weight, model.patch_embed.proj.weight)
     with pytest.raises(ActrecError, match=r"cannot run on pictures of 50 pixels .* Set that size to 64"):
-        PoseEstimator(backbone="hf-hub:someone/theirs", size=50).build(PENN13)
+        estimator.build(PoseEstimator(backbone="hf-hub:someone/theirs", size=50).design(PENN13), pretrained=True)
 
 
 def test_a_distilled_pit_of_format_1_keeps_its_two_tokens():
