@@ -12,7 +12,10 @@ from actrec.runs import main_stage
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], lines: Iterable[str] = ()) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
-    columns = [Column(header[0], overflow="fold"), *(Column(name, justify="right") for name in header[1:])]
+    columns = [
+        Column(header[0], overflow="fold", min_width=len("deep_temporal")),
+        *(Column(name, justify="right") for name in header[1:]),
+    ]
     table = Table(*columns, box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*map(str, row))
