@@ -6,10 +6,10 @@ import sys
 from argparse import ArgumentParser, Namespace
 from importlib import import_module
 from importlib.metadata import version
-from importlib.resources import files
 from pathlib import Path
 
 from actrec.errors import ActrecError
+from actrec.experiment import built_in
 
 _OVERRIDES = (
     "Any setting can be overridden: --data.root DIR, --seed_everything 1, --trainer.max_epochs=5 (every branch), "
@@ -29,13 +29,9 @@ def _config(file: str) -> str:
     return f"--config={file}"
 
 
-def _recipes(package: str = "experiments") -> str:
-    return ", ".join(sorted(each.name[:-5] for each in files(package).iterdir() if each.name.endswith(".yaml")))
-
-
 def make_parser() -> ArgumentParser:
     parser = ArgumentParser("actrec", description="Recognise human actions in video and skeletons.")
-    parser.epilog = f"The experiments are {_recipes()}."
+    parser.epilog = f"The experiments are {', '.join(built_in())}."
     parser.add_argument("--version", action="version", version=f"actrec {version('actrec')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -47,7 +43,7 @@ def make_parser() -> ArgumentParser:
 
     def configured(name: str, summary: str) -> ArgumentParser:
         command = add(name, summary, _OVERRIDES)
-        command.add_argument("experiment", metavar="NAME|FILE.yaml", help=f"one of {_recipes()}")
+        command.add_argument("experiment", metavar="NAME|FILE.yaml", help=f"one of {', '.join(built_in())}")
         more = "more settings, over those of NAME and of any earlier file"
         command.add_argument("--config", action="append", dest="overrides", type=_config, metavar="FILE", help=more)
         return command
@@ -67,7 +63,7 @@ def make_parser() -> ArgumentParser:
 
     epilog = "Any setting can be overridden, as in --trainer.max_epochs=5. Use the result with --data.estimator DIR."
     pose = add("pose", "train a pose network, to use in place of BlazePose", epilog)
-    pose.add_argument("experiment", metavar="NAME|FILE.yaml", help=f"one of {_recipes('experiments.pose')}")
+    pose.add_argument("experiment", metavar="NAME|FILE.yaml", help=f"one of {', '.join(built_in('experiments.pose'))}")
     pose.add_argument("--out", type=_path, metavar="DIR", help="the network's folder (default: runs/pose-NAME)")
 
     report = add("report", "explain a run, or compare several, in one HTML page")

@@ -18,10 +18,6 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 _SIDES = {"left": (0, 200, 255), "right": (120, 255, 80)}
 _WHITE, _INK, _HEAT, _REGION = (255, 255, 255), (20, 20, 28), (255, 70, 0), (255, 0, 220)
 _SHIFT = 3  # OpenCV draws in eighths of a pixel
-_FONT_FOLDERS = (
-    *("/usr/share/fonts", "/usr/local/share/fonts", "~/.fonts", "~/.local/share/fonts"),
-    *("/System/Library/Fonts", "/Library/Fonts", "~/Library/Fonts", "C:/Windows/Fonts"),
-)
 
 
 def draw_skeleton(rgb: np.ndarray, person: Person) -> None:
@@ -94,8 +90,9 @@ def _font_with(letters: frozenset[str], size: int) -> Font | None:
     """Pillow's own font, or else the first one on this machine that has these letters and the digits."""
     if not letters:
         return ImageFont.load_default(size)
-    files = [file for folder in _FONT_FOLDERS for file in Path(folder).expanduser().rglob("*.[ot]t[fc]")]
-    for file in sorted(files, key=lambda file: (len(file.name), file)):  # plain styles have the shortest names
+    from matplotlib.font_manager import findSystemFonts
+
+    for file in sorted(findSystemFonts(), key=lambda file: (len(Path(file).name), file)):  # plain styles are shortest
         try:
             font = ImageFont.truetype(file, size)
         except OSError:  # a bitmap font of another size

@@ -19,7 +19,7 @@ from actrec.layers.blend import Blend
 from actrec.metrics import cross_entropy, make_metric, metric_name, update_metric
 from actrec.records import Labels
 from actrec.runs import Run
-from actrec.scores import Scores
+from actrec.scores import Scores, stack
 from actrec.storage.files import digest, read_json
 from actrec.training.data import ActionData
 from actrec.training.module import BaseModule
@@ -28,6 +28,7 @@ _HEAD_START = 2.0  # log odds for a closed-form model: where clips are too few t
 
 
 class ScoreBatch(NamedTuple):
+    ids: Sequence[str]
     logits: dict[str, Tensor]  # (clips, classes) by branch; a row of NaN is an abstention
     targets: Tensor  # (clips, classes)
 
@@ -66,13 +67,10 @@ class BranchScores(LightningDataModule):
         closed_form = [name for name, each in branches.items() if each.closed_form]
         return cls({"val": val, "test": test}, data.spec.labels, truth, inputs, closed_form)
 
-    def ids(self, split: str) -> tuple[str, ...]:
-        return tuple(sorted({clip for each in self.scores[split].values() for clip in each.ids}))
-
     def batch(self, split: str) -> ScoreBatch:
-        ids = self.ids(split)
-        logits = {name: torch.from_numpy(each.select(ids).logits) for name, each in self.scores[split].items()}
-        return ScoreBatch(logits, torch.from_numpy(self.labels.encode([self.truth[clip] for clip in ids])))
+        ids, logits = stack(list(self.scores[split].values()))
+        by_branch = dict(zip(self.scores[split], torch.from_numpy(logits).unbind(1), strict=True))
+        return ScoreBatch(ids, by_branch, torch.from_numpy(self.labels.encode([self.truth[clip] for clip in ids])))
 
     def train_dataloader(self) -> DataLoader:
         return DataLoader([self.batch("val")], batch_size=None)  # type: ignore[arg-type]
@@ -110,12 +108,15 @@ class Fusion(BaseModule):
         self.blend, self.labels = blend, Labels(tuple(labels), blend.multilabel)
         self.metric = make_metric(self.labels)
 
+    def require_branches(self, known: Collection[str]) -> None:
+        if unknown := set(self.branches or ()) - set(known):
+            raise ActrecError(f"Fusion: no branch is named {min(unknown)}. Choose from {', '.join(known)}.")
+
     def setup(self, stage: str) -> None:
         if not self.parts:
             if not isinstance(data := self.trainer.datamodule, BranchScores):  # type: ignore[attr-defined]
                 raise ActrecError("Fusion reads the branches' scores. Give it an actrec.BranchScores as its data.")
-            if unknown := set(self.branches or ()) - set(data.scores["val"]):
-                raise ActrecError(f"No branch is named {min(unknown)}. Choose from {', '.join(data.scores['val'])}.")
+            self.require_branches(data.scores["val"])
             names, labels = tuple(n for n in data.scores["val"] if n in (self.branches or [n])), data.labels
             self.build(Blend(classes=len(labels.names), multilabel=labels.multilabel, branches=names), labels.names)
 

@@ -6,9 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from actrec.errors import BadFile
+from actrec.errors import BadFile, stored
 from actrec.records import Labels
 from actrec.scores import Scores
 from actrec.storage.files import read_json
@@ -46,10 +44,8 @@ class Run:
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
-        try:
+        with stored(self.manifest_file):
             return upgrade_manifest(read_json(self.manifest_file))
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise BadFile(self.manifest_file, "it is missing or damaged", "Copy the whole run again") from error
 
     @property
     def labels(self) -> Labels:
@@ -62,12 +58,6 @@ class Run:
     def scores(self, fold: int, name: str, split: str) -> Scores:
         """The scores on the "val" or "test" clips."""
         return Scores.load(self.stage(fold, name) / f"{split}.npz")
-
-    def stacked(self, fold: int, branches: Sequence[str], split: str) -> tuple[tuple[str, ...], np.ndarray]:
-        """The clips that any of the branches scored, and their (clips, branches, classes) logits."""
-        scores = [self.scores(fold, branch, split) for branch in branches]
-        ids = tuple(sorted({clip for each in scores for clip in each.ids}))
-        return ids, np.stack([each.select(ids).logits for each in scores], 1)
 
 
 def main_stage(stages: Sequence[str]) -> str:

@@ -38,3 +38,9 @@ class Scores:
     def load(path: Path) -> "Scores":
         with np.load(path) as file:
             return Scores(tuple(file["ids"].tolist()), tuple(file["classes"].tolist()), file["logits"])
+
+
+def stack(branches: Sequence[Scores]) -> tuple[tuple[str, ...], np.ndarray]:
+    """The clips that any of the branches scored, and their (clips, branches, classes) logits."""
+    ids = tuple(sorted({clip for each in branches for clip in each.ids}))
+    return ids, np.stack([each.select(ids).logits for each in branches], 1)

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from actrec.errors import BadFile
+from actrec.errors import BadFile, accessing
 
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 
@@ -19,11 +19,8 @@ def dataset_folder(root: Path | None, name: str | None) -> Path | None:
 
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:
     """List a folder by name, without what operating systems and archivers leave in it."""
-    try:
-        with os.scandir(folder) as found:
-            kept = [entry for entry in found if entry.name[0] != "." and entry.name.lower() not in CLUTTER]
-    except OSError as error:
-        raise BadFile(folder, str(error.strerror).lower(), "Check the path and its permissions") from error
+    with accessing(folder), os.scandir(folder) as found:
+        kept = [entry for entry in found if entry.name[0] != "." and entry.name.lower() not in CLUTTER]
     return sorted(kept, key=lambda entry: entry.name)
 
 
@@ -37,9 +34,8 @@ def is_folder(entry: os.DirEntry[str]) -> bool:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise BadFile(path, str(error.strerror).lower(), "Check the path and its permissions") from error
+        with accessing(path):
+            return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         remedy = 'Save it as UTF-8 text: in a spreadsheet, as "CSV UTF-8"'
         raise BadFile(path, "it is not UTF-8 text", remedy) from error

@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, autocast
+from torch import Tensor, autocast, nn
 from torch.utils.data import DataLoader
 
 from actrec.errors import ActrecError
+from actrec.features.backbones import DINOV2, Backbone
 from actrec.features.base import Extractor
 from actrec.layers.balance import class_weights, score_gains
 from actrec.layers.base import Net
@@ -30,6 +31,7 @@ from actrec.training.run_folder import pack_run
 _CALIBRATION_CLIPS = 2048
 
 AnyNet = TypeVar("AnyNet", bound=Net)
+AnyExtractor = TypeVar("AnyExtractor", bound=Extractor)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -91,8 +93,7 @@ class BaseBranch(BaseModule):
         super().build(spec, sampler, net)
         self.spec, self.classifier = spec, Classifier(sampler, net)
         self.val_metric, self.test_metric = make_metric(spec.labels), make_metric(spec.labels)
-        self.class_weights: Tensor
-        self.register_buffer("class_weights", torch.ones(len(spec.classes)))
+        self.class_weights: Tensor = nn.Buffer(torch.ones(len(spec.classes)))
 
     def size_for(self, spec: DataSpec) -> None:
         """The data module calls this in its `setup`, so that callbacks find the network in theirs."""
@@ -266,3 +267,26 @@ class ClosedFormBranch(BaseBranch):
 
     def training_step(self, batch: Batch) -> None:
         self.trainer.should_stop = True
+
+
+@dataclass(kw_only=True, eq=False)
+class BackboneBranch(BaseBranch):
+    """A model on a frozen image network's features. Branches with the same backbone, size and frames share a pass.
+
+    Args:
+        backbone: A timm model, or googlenet.
+        pretrained: False uses fixed random weights, and downloads nothing.
+        size: The side of the backbone's input.
+        frames: Frames taken from a clip, evenly in time.
+        fps: Take frames at this rate, and `frames` of them at most.
+    """
+
+    backbone: str = DINOV2
+    pretrained: bool = True
+    size: int = 140
+    frames: int = 8
+    fps: float | None = None
+
+    def make_extractor(self, kind: Callable[..., AnyExtractor], **settings: Any) -> AnyExtractor:
+        backbone = Backbone(self.backbone, self.size, self.pretrained)
+        return kind(frames=self.frames, fps=self.fps, backbone=backbone, **settings)

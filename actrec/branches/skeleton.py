@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, autocast
 
 from actrec.branches.base import BaseBranch, Branch
-from actrec.errors import ActrecError
+from actrec.errors import ActrecError, require_within
 from actrec.features.base import Extractor
 from actrec.features.joints import Joints
 from actrec.layers.classifier import Classifier
@@ -39,8 +39,7 @@ class JointBranch(BaseBranch):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.steps < 2:
-            raise ActrecError(f"steps is {self.steps}. Make it at least 2.")
+        require_within("steps", self.steps, 2)
 
     def extractor(self) -> Extractor:
         return self.joints

@@ -11,7 +11,7 @@ from jsonargparse import Namespace
 from pytorch_lightning.cli import LightningArgumentParser
 
 from actrec.branches.base import BaseBranch
-from actrec.errors import ActrecError
+from actrec.errors import ActrecError, require_within
 from actrec.experiment.recipe import KINDS, class_of, probe_follows, read_config
 from actrec.experiment.stage import StageConfig, parse
 from actrec.fusion import Fusion
@@ -152,8 +152,7 @@ def settings_parser(seed: bool = False) -> LightningArgumentParser:
 def parse_settings(where: str, parser: LightningArgumentParser, args: list[str]) -> tuple[Namespace, dict[str, Any]]:
     """The values with their classes instantiated, and the same as plain settings."""
     parsed, settings = parse(parser, where, args)
-    if not 0 <= parsed.get("seed_everything", 0) < 2**32:
-        raise ActrecError(f"--seed_everything is {parsed.seed_everything}. Give a number from 0 to {2**32 - 1}.")
+    require_within("--seed_everything", parsed.get("seed_everything", 0), 0, 2**32 - 1)
     if (built := parser.instantiate(parsed)).get("data"):
         _pin_paths(built.data, settings["data"]["init_args"])
     return built, settings
@@ -165,8 +164,7 @@ def _general(name: str, args: list[str]) -> tuple[ActionData, dict[str, Any]]:
     parser.add_argument("--init_from", type=str | None)
     parser.add_lightning_class_args(ActionData, "data", subclass_mode=True)
     built, settings = parse_settings(name, parser, args)
-    if built.workers is not None and built.workers < 1:
-        raise ActrecError(f"--workers is {built.workers}. Make it at least 1.")
+    require_within("--workers", 1 if built.workers is None else built.workers, 1)
     if built.data is None:
         raise ActrecError(f"{name} names no dataset. Start it with `extends: folder`.")
     return built.data, settings
@@ -193,5 +191,4 @@ def _check(name: str, branches: dict[str, StageConfig], fusions: dict[str, Stage
         stage.trainer_arguments()  # it builds the callbacks and loggers
         stage.bare_trainer()
     for stage in fusions.values():
-        if unknown := set(stage.module().branches or ()) - set(branches):
-            raise ActrecError(f"{stage.key}: no branch is named {min(unknown)}. Choose from {', '.join(branches)}.")
+        stage.module().require_branches(branches)

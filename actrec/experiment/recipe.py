@@ -2,8 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from importlib.resources import files
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +10,13 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from actrec.errors import BadFile
+from actrec.experiment import built_in
 from actrec.pose.choice import folder_first
 from actrec.storage.files import write_bytes
 from actrec.storage.migrations import LINEAR_SETTINGS, upgrade_recipe
 
 KINDS = ("branches", "fusions")
 _SECTIONS = (*KINDS, "sources")  # the last is a pose recipe's
-
-
-def built_in(package: str = "experiments") -> dict[str, Traversable]:
-    found = sorted(files(package).iterdir(), key=lambda file: file.name)
-    return {file.name.removesuffix(".yaml"): file for file in found if file.name.endswith(".yaml")}
 
 
 def read_config(name: str, package: str = "experiments", later: Sequence[str] = ()) -> dict[str, Any]:

@@ -138,7 +138,9 @@ def _fuse(run: Run, fold: int, name: str, stage: StageConfig) -> None:
     Trainer(accelerator="cpu", devices=1, max_epochs=1, **quiet).fit(fusion, data)  # type: ignore[arg-type]
     for split in ("val", "test"):
         with torch.no_grad():
-            scores = Scores(data.ids(split), run.labels.names, fusion.predict_step(data.batch(split)).numpy())
+            scores = Scores(
+                tuple((batch := data.batch(split)).ids), run.labels.names, fusion.predict_step(batch).numpy()
+            )
         scores.save(run.stage(fold, name) / f"{split}.npz")
     save_net(run.stage(fold, name), fusion.blend)
 

@@ -34,15 +34,12 @@ class _OneClip(nn.Module):
     A sampler's choice is looked up by the clip's length, so the network's own input has a fixed shape.
     """
 
-    picks: Tensor
-    masks: Tensor
-
     def __init__(self, classifier: Classifier, most_frames: int) -> None:
         super().__init__()
         self.net = classifier.net
         index, mask = classifier.sampler.pick(torch.arange(1, most_frames + 1), training=False)
-        self.register_buffer("picks", index.contiguous(), persistent=False)
-        self.register_buffer("masks", mask.contiguous(), persistent=False)
+        self.picks: Tensor = nn.Buffer(index.contiguous(), persistent=False)
+        self.masks: Tensor = nn.Buffer(mask.contiguous(), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         row = torch.full((1,), features.shape[0] - 1)

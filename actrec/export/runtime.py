@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from actrec.errors import BadFile
+from actrec.errors import BadFile, stored
 from actrec.features.backbones import Backbone
 from actrec.features.base import Extractor
 from actrec.features.batch import Backend
@@ -85,11 +85,9 @@ class Exported(Predictor):
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:
-    try:
+    with stored(path, remedy=_AGAIN):
         manifest = read_json(path)
         version = manifest["format"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise BadFile(path, "it is missing or damaged", _AGAIN) from error
     if version > FORMAT:
         raise BadFile(path, f"a later actrec wrote it, in format {version}", "Use the predict.py that lies beside it")
     return upgrade_manifest(manifest)

@@ -11,7 +11,7 @@ from lightning_fabric.strategies import SingleDeviceStrategy
 from scipy.special import logit
 
 from actrec.console import progress
-from actrec.errors import ActrecError, BadFile
+from actrec.errors import ActrecError, BadFile, stored
 from actrec.experiment.config import load_data, pairs
 from actrec.features.cache import load_features
 from actrec.features.clip import JointSource
@@ -44,22 +44,20 @@ def choose_data(run: Run, overrides: Sequence[str]) -> ActionData:
             raise ActrecError(f"--{key} cannot be changed for a finished run. Only say where and how the data lies.")
     if given.keys() & {"data", "data.class_path"}:
         return load_data(None, overrides)
-    stored = _stored_data(run)
-    if "data.manifest" not in given and ("data.root" not in given or _is_own(run, stored, given["data.root"])):
-        return load_data(_trusted(stored), overrides)
+    saved = _stored_data(run)
+    if "data.manifest" not in given and ("data.root" not in given or _is_own(run, saved, given["data.root"])):
+        return load_data(_trusted(saved), overrides)
     source: JointSource = from_spec(run.manifest["joints"])
-    layout = stored["init_args"].get("layout") if source.estimator else list(source.layout) or None
+    layout = saved["init_args"].get("layout") if source.estimator else list(source.layout) or None
     return load_data({"class_path": _FOLDER, "init_args": {"layout": layout}}, overrides)
 
 
 def _stored_data(run: Run) -> dict[str, Any]:
     """Only its plain settings, and not its estimator: the run holds that, and the parser would import its class."""
-    try:
+    with stored(run.config_file, yaml.YAMLError, AttributeError):
         data = yaml.safe_load(run.config_file.read_bytes())["data"]
         settings = {key: each for key, each in data["init_args"].items() if key.isidentifier() and key != "estimator"}
         return {"class_path": data["class_path"], "init_args": settings}
-    except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
-        raise BadFile(run.config_file, "it is missing or damaged", "Copy the whole run again") from error
 
 
 def _trusted(setting: Any) -> Any:
@@ -71,10 +69,10 @@ def _trusted(setting: Any) -> Any:
     return setting
 
 
-def _is_own(run: Run, stored: dict[str, Any], root: str) -> bool:
+def _is_own(run: Run, saved: dict[str, Any], root: str) -> bool:
     clips = read_json(run.clips_file)["clips"]
-    data = load_data(_trusted(stored), [f"--data.root={root}"])
-    if stored["class_path"] == _FOLDER or data.synthetic:  # these would list any folder, or draw into it
+    data = load_data(_trusted(saved), [f"--data.root={root}"])
+    if saved["class_path"] == _FOLDER or data.synthetic:  # these would list any folder, or draw into it
         home = Path(root).expanduser().resolve()
         return all(Path(clip["video"] or clip["skeleton"]).parent.resolve().is_relative_to(home) for clip in clips)
     try:

@@ -79,7 +79,7 @@ def chosen_regions(recognizer: Recognizer, features: Mapping[str, np.ndarray]) -
             views, _ = classifier.sample(torch.from_numpy(values)[None], torch.tensor([len(values)]))
             chosen.extend(net.regions(views[0]).numpy())
     if not gated:
-        chosen = [net.get_buffer("chosen").numpy() for *_, net in _networks(recognizer, PartSVM)]
+        chosen = [net.chosen.numpy() for *_, net in _networks(recognizer, PartSVM)]
     if not chosen:
         return ()
     shares = np.mean(chosen, 0)

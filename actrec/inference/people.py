@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from actrec.errors import ActrecError
+from actrec.errors import ActrecError, require_within
 from actrec.features.clip import MAX_SIDE, ClipReader
 from actrec.inference.recognizer import Recognizer
 from actrec.pose.retarget import retarget
-from actrec.pose.tracking import check_people
+from actrec.pose.tracking import MAX_PEOPLE
 from actrec.readers.skeleton import SKELETON_SUFFIXES, skeleton_beside
 from actrec.readers.video import Video
 from actrec.readers.video.stream import TimedFrame, VideoSource
@@ -81,7 +81,7 @@ def clip_frames(clip: ClipReader) -> Iterator[TimedFrame]:
 
 def clip_of_each_person(recognizer: Recognizer, path: Path, people: int) -> tuple[ClipReader, list[ClipReader]]:
     """The clip, and then the same once for each person in it, with that person's joints alone."""
-    check_people(people)
+    require_within("people", people, 1, MAX_PEOPLE)
     if path.exists() and estimates_joints(recognizer, path):
         estimated = recognizer.estimate(video := Video(path), replace(recognizer.estimator, people=people))
         clip = ClipReader.of(video, recognizer.source, _as_trained(recognizer, estimated))

@@ -45,11 +45,10 @@ class Mixture(Net):
     linear: Net
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        self.register_buffer("share", torch.tensor(0.0))
+        self.share: Tensor = nn.Buffer(torch.tensor(0.0))
 
     def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
-        return self.network(inputs, mask).lerp(self.linear(inputs, mask), self.get_buffer("share"))
+        return self.network(inputs, mask).lerp(self.linear(inputs, mask), self.share)
 
 
 def _log_mean(logs: Tensor, mask: Tensor) -> Tensor:

@@ -15,7 +15,6 @@ class Blend(Net):
     branches: tuple[str, ...]
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         self.log_temperature = nn.Parameter(torch.zeros(len(self.branches)))
         self.log_weight = nn.Parameter(torch.zeros(len(self.branches)))
         self.log_sharpness = nn.Parameter(torch.zeros(()))

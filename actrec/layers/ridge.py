@@ -13,19 +13,13 @@ _BAND = 512  # columns of a symmetric matrix that are worked out at a time
 class Ridge(nn.Module):
     """Least squares on targets of 0 and 1, over features that are standardised and then scaled."""
 
-    mean: Tensor
-    spread: Tensor
-    scales: Tensor
-    weight: Tensor
-    bias: Tensor
-
     def __init__(self, scales: Tensor, classes: int) -> None:
         super().__init__()
-        self.register_buffer("scales", scales, persistent=False)
-        self.register_buffer("mean", torch.zeros(len(scales)))
-        self.register_buffer("spread", torch.ones(len(scales)))
-        self.register_buffer("weight", torch.zeros(len(scales), classes))
-        self.register_buffer("bias", torch.zeros(classes))
+        self.scales: Tensor = nn.Buffer(scales, persistent=False)
+        self.mean: Tensor = nn.Buffer(torch.zeros(len(scales)))
+        self.spread: Tensor = nn.Buffer(torch.ones(len(scales)))
+        self.weight: Tensor = nn.Buffer(torch.zeros(len(scales), classes))
+        self.bias: Tensor = nn.Buffer(torch.zeros(classes))
 
     def _standardise(self, features: Tensor) -> Tensor:
         return ((features - self.mean) / self.spread).clamp_(-_CLAMP, _CLAMP).mul_(self.scales)

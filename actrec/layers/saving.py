@@ -5,7 +5,7 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from actrec.errors import BadFile
+from actrec.errors import stored
 from actrec.layers.base import Net
 from actrec.layers.classifier import Classifier
 from actrec.layers.sampling import Sampler
@@ -26,10 +26,8 @@ def load_net(folder: Path) -> Net:
 
 
 def load_classifier(folder: Path) -> Classifier:
-    try:
+    with stored(folder, RuntimeError, SafetensorError):
         model, weights = upgrade_model(read_json(folder / MODEL)), load_file(folder / WEIGHTS)
         net = from_spec(model["net"])
         net.load_state_dict(weights if "format" in model else upgrade_weights(weights, net.state_dict()))
-    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
-        raise BadFile(folder, "its model is missing or damaged", "Copy the whole run again") from error
     return Classifier(from_spec(model["sampler"]), net).eval()

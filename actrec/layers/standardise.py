@@ -9,13 +9,10 @@ from torch import Tensor, nn
 class Standardise(nn.Module):
     """Centres each channel on its training mean, and gives the channels unit variance on average."""
 
-    mean: Tensor
-    scale: Tensor
-
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(channels))
-        self.register_buffer("scale", torch.ones(channels))
+        self.mean: Tensor = nn.Buffer(torch.zeros(channels))
+        self.scale: Tensor = nn.Buffer(torch.ones(channels))
 
     def fit(self, batches: Iterable[Tensor]) -> None:
         """Learn from (..., channels) tensors. Rows of zeros are padding or unseen parts, and are ignored."""

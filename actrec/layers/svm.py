@@ -13,13 +13,10 @@ LOGITS_PER_MARGIN = 4.0  # puts margins on about the scale of a network's logits
 class LinearSVM(nn.Module):
     """One class against the rest: minimises ½‖w‖² + C Σ max(0, 1 − y (w·x + b))² for each."""
 
-    weight: Tensor
-    bias: Tensor
-
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()
-        self.register_buffer("weight", torch.zeros(classes, features))
-        self.register_buffer("bias", torch.zeros(classes))
+        self.weight: Tensor = nn.Buffer(torch.zeros(classes, features))
+        self.bias: Tensor = nn.Buffer(torch.zeros(classes))
 
     def forward(self, features: Tensor) -> Tensor:
         return nn.functional.linear(features, self.weight, self.bias)

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from actrec.errors import ActrecError
+from actrec.errors import ActrecError, require_within
 from actrec.layouts import Layout
 from actrec.pose.clips import track_clip
 from actrec.pose.detection import Detection
 from actrec.pose.squares import Square
-from actrec.pose.tracking import Tracker, check_people
+from actrec.pose.tracking import MAX_PEOPLE, Tracker
 from actrec.records import Skeleton
 from actrec.storage.specs import Part
 
@@ -42,9 +42,8 @@ class Estimator(Part):
                 f"{kind.__name__} has its own __init__, so a run cannot rebuild it. "
                 "Make its settings the fields of a @dataclass(frozen=True, kw_only=True)."
             )
-        check_people(self.people)
-        if self.frames < 1:
-            raise ActrecError(f"frames is {self.frames}. Give 1 or more.")
+        require_within("people", self.people, 1, MAX_PEOPLE)
+        require_within("frames", self.frames, 1)
 
     @property
     def layout(self) -> Layout:

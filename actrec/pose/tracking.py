@@ -272,11 +272,6 @@ class Tracker:
         track.step = self._step
 
 
-def check_people(people: int) -> None:
-    if not 1 <= people <= MAX_PEOPLE:
-        raise ActrecError(f"people is {people}. Give a number from 1 to {MAX_PEOPLE}.")
-
-
 def check_frame(rgb: np.ndarray) -> None:
     if rgb.ndim != 3 or rgb.shape[2] != 3 or rgb.dtype != np.uint8 or not rgb.size:
         raise ActrecError(f"A frame is {rgb.dtype} of shape {rgb.shape}. Give uint8 RGB, (height, width, 3).")

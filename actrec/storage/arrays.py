@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
-from actrec.errors import BadFile
+from actrec.errors import stored
 from actrec.storage.files import write_bytes
 
 
@@ -21,10 +20,7 @@ def save_arrays(path: Path, sets: Mapping[str, Mapping[str, np.ndarray]]) -> Non
 
 def load_arrays(path: Path) -> dict[str, dict[str, np.ndarray]]:
     sets: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    try:
-        with np.load(path) as file:
-            for key, array in file.items():
-                sets[key.rpartition(".")[0]][key.rpartition(".")[2]] = array
-    except (OSError, ValueError, EOFError, BadZipFile) as error:
-        raise BadFile(path, "it is missing or damaged", "Copy its whole folder again") from error
+    with stored(path, remedy="Copy its whole folder again"), np.load(path) as file:
+        for key, array in file.items():
+            sets[key.rpartition(".")[0]][key.rpartition(".")[2]] = array
     return dict(sets)

@@ -11,7 +11,7 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from actrec.errors import ActrecError
+from actrec.errors import ActrecError, require_within
 from actrec.features.base import Extractor
 from actrec.features.joints import Joints
 from actrec.pose.estimator import Estimator
@@ -20,14 +20,7 @@ from actrec.training.dataset import ClipDataset, LateLoader, RepeatSampler, alre
 from actrec.training.extraction import ONE_CPU, Strategy
 from actrec.training.prepared import PreparedData
 
-_LOADING = (
-    "val_parts",
-    "val_rounds",
-    "refit",
-    "batch_size",
-    "epoch_clips",
-    "num_workers",
-)  # no part of a scan
+_LOADING = {"val_parts", "val_rounds", "refit", "batch_size", "epoch_clips", "num_workers"}  # no part of a scan
 
 
 @dataclass(kw_only=True, eq=False)
@@ -75,8 +68,7 @@ class ActionData(LightningDataModule):
         if self.root is not None:
             self.root = Path(self.root).expanduser()
         for name, least in {"pose_frames": 1, "people": 1, "val_parts": 2, "batch_size": 1}.items():
-            if getattr(self, name) < least:
-                raise ActrecError(f"--data.{name} is {getattr(self, name)}. Make it at least {least}.")
+            require_within(f"--data.{name}", getattr(self, name), least)
 
     def find(self) -> Listing:
         """List the recordings and the protocol's folds, without opening any clip."""

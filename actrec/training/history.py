@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from actrec.errors import BadFile
+from actrec.errors import stored
 from actrec.readers.skeleton.nw_ucla import FILE_LIST
 from actrec.records import Recording
 from actrec.runs import Run
@@ -71,16 +71,14 @@ class Learnt:
 
 def learnt_by_fold(run: Run) -> list[Learnt]:
     """This includes what the model that a fold started from had learnt."""
-    try:
-        stored = read_json(run.clips_file)
-        clips = {c["id"]: _stored_content(c, run.manifest["format"]) for c in stored["clips"]}
-        inherited = stored["inherited"] or [[]] * len(stored["folds"])
+    with stored(run.clips_file):
+        saved = read_json(run.clips_file)
+        clips = {c["id"]: _stored_content(c, run.manifest["format"]) for c in saved["clips"]}
+        inherited = saved["inherited"] or [[]] * len(saved["folds"])
         return [
             Learnt([*(clips[c] for c in (*fold["train"], *fold["val"])), *(Content(**c) for c in earlier)])
-            for fold, earlier in zip(stored["folds"], inherited, strict=True)
+            for fold, earlier in zip(saved["folds"], inherited, strict=True)
         ]
-    except (OSError, ValueError, KeyError) as error:
-        raise BadFile(run.clips_file, "it is missing or damaged", "Copy the whole run again") from error
 
 
 def _stored_content(clip: dict[str, Any], format: int) -> Content:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from actrec.errors import BadFile
+from actrec.errors import BadFile, accessing
 from actrec.features.cache import entry, load_skeleton, save_skeleton
 from actrec.layouts import Layout
 from actrec.readers.skeleton import read_skeleton
@@ -157,7 +157,5 @@ def _stamps_of(recording: Recording) -> tuple[list[Stamp], list[Stamp]]:
 
 
 def _stamps(source: Path | None) -> list[Stamp]:
-    try:
+    with accessing(str(source)):
         return [stamp(file) for file in _files(source)] if source else []
-    except OSError as error:
-        raise BadFile(str(source), str(error.strerror).lower(), "Check the path and its permissions") from error

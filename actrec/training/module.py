@@ -12,7 +12,7 @@ from timm.optim import param_groups_weight_decay
 from timm.scheduler import CosineLRScheduler
 from torch import Tensor
 
-from actrec.errors import ActrecError
+from actrec.errors import ActrecError, require_within
 from actrec.storage.specs import from_spec, to_spec
 
 _COUNTS = {"blocks", "frames", "gap", "grid", "hidden", "layers", "size", "views", "width", "window"}
@@ -34,8 +34,8 @@ class BaseModule(LightningModule):
         for name in (each.name for each in fields(self)):
             if isinstance(value := getattr(self, name), dict) and "class_path" in value:  # from a checkpoint
                 setattr(self, name, from_spec(value))
-            if isinstance(value, int | float) and value < (least := int(name in _COUNTS)):
-                raise ActrecError(f"{name} is {value}. Make it at least {least}.")
+            if isinstance(value, int | float):
+                require_within(name, value, int(name in _COUNTS))
             if name in ("dropout", "label_smoothing") and isinstance(value, int | float) and value >= 1:
                 raise ActrecError(f"{name} is {value}. Give a share below 1.")
         self.record_settings()

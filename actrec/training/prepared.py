@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from actrec.errors import ActrecError
+from actrec.errors import ActrecError, require_within
 from actrec.features.backbones.pinning import pinned
 from actrec.features.base import Extractor
 from actrec.features.device import TorchBackend
@@ -40,8 +40,7 @@ class PreparedData:
         self.source, self.offers = choose_joints(data, catalog)
         self.splits = split_clips(catalog, data.skip_unreadable, strategy)
         if data.fold is not None:
-            if not 0 <= data.fold < len(folds := self.splits.folds):
-                raise ActrecError(f"fold is {data.fold}. Give a number from 0 to {len(folds) - 1}.")
+            require_within("fold", data.fold, 0, len(folds := self.splits.folds) - 1)
             self.splits = replace(self.splits, folds=[folds[data.fold]])
             catalog.notes += [f"Only fold {data.fold} of {len(folds)} is run."] * (len(folds) > 1)
         self.features: dict[Extractor, FeatureIndex] = {}

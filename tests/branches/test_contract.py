@@ -194,7 +194,7 @@ def test_fusion_fits_tests_predicts_and_reloads(data, tmp_path):
 
 def test_fusion_refuses_a_branch_of_another_fold_and_an_unknown_name(data, tmp_path):
     branches = {"ridge": fit(actrec.SkeletonRidge, data, tmp_path)[0]}
-    with pytest.raises(ActrecError, match="No branch is named typo"):
+    with pytest.raises(ActrecError, match="no branch is named typo"):
         Trainer(**QUIET).fit(actrec.Fusion(branches=["typo"]), actrec.BranchScores.from_branches(branches, data))
     data.fold = 1
     with pytest.raises(ActrecError, match="ridge was trained on held-out clips"):

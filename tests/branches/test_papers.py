@@ -12,8 +12,8 @@ import yaml
 from actrec import Recognizer, read_frames
 from actrec.branches.pose.module import Pose
 from actrec.errors import ActrecError, BadFile
+from actrec.experiment import built_in
 from actrec.experiment.config import load_experiment
-from actrec.experiment.recipe import built_in
 from actrec.features import backbones, device
 from actrec.features.backbones import GOOGLENET, Backbone, timm_config
 from actrec.features.backbones.encoder import load_encoder

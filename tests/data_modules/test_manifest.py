@@ -255,5 +255,5 @@ def test_other_encodings_get_the_remedy(tmp_path, encoding):
 
 
 def test_a_missing_manifest_is_named(tmp_path):
-    with pytest.raises(ActrecError, match=r"gone\.csv: no such file"):
+    with pytest.raises(ActrecError, match=r"gone\.csv: .*no such file"):
         Folder(manifest=tmp_path / "gone.csv").find()

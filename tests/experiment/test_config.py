@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from actrec.errors import ActrecError
+from actrec.experiment import built_in
 from actrec.experiment.config import load_experiment
-from actrec.experiment.recipe import built_in
 from tests.running import actrec, only
 
 

@@ -17,7 +17,7 @@ import yaml
 from pytorch_lightning import Callback, Trainer
 
 from actrec import Pose, SkeletonRidge
-from actrec.experiment.recipe import built_in
+from actrec.experiment import built_in
 from actrec.reporting.curves import read_curves, read_rows
 from actrec.runs import Run
 from data_modules import Folder

@@ -8,24 +8,18 @@ from torch import Tensor
 
 from actrec.branches.appearance.features import JointFeatures
 from actrec.branches.appearance.network import AppearanceBlocks
-from actrec.branches.base import Branch
-from actrec.features.backbones import DINOV2, Backbone
+from actrec.branches.base import BackboneBranch, Branch
 from actrec.layers.classifier import Classifier
 from actrec.layers.sampling import Windows
 from actrec.training.dataset import Batch, DataSpec
 
 
 @dataclass(kw_only=True, eq=False)
-class Appearance(Branch):
+class Appearance(BackboneBranch, Branch):
     """What the picture shows at each joint, over time.
 
     Args:
-        backbone: A timm model, or googlenet. With the attention branch's backbone, size and frames, they share a pass.
-        pretrained: False uses fixed random weights, and downloads nothing.
-        size: The side of the backbone's input.
         region: Run the backbone on a crop of the person, or on the whole frame.
-        frames: Frames taken from a clip, evenly in time.
-        fps: Take frames at this rate, and `frames` of them at most.
         window: T, the frames that the blocks read at a time.
         multi_clip: Test on windows T/2 apart and average them. False: only on the middle window.
         width: Channels after the 1 × 1 convolution.
@@ -33,12 +27,8 @@ class Appearance(Branch):
         dropout: The share of the backbone's channels dropped in training.
     """
 
-    backbone: str = DINOV2
-    pretrained: bool = True
     size: int = 112
     region: Literal["person", "frame"] = "person"
-    frames: int = 8
-    fps: float | None = None
     window: int = 4
     multi_clip: bool = True
     width: int = 64
@@ -46,8 +36,7 @@ class Appearance(Branch):
     dropout: float = 0.3
 
     def extractor(self) -> JointFeatures:
-        backbone = Backbone(self.backbone, self.size, self.pretrained)
-        return JointFeatures(frames=self.frames, fps=self.fps, backbone=backbone, region=self.region)
+        return self.make_extractor(JointFeatures, region=self.region)
 
     def make_classifier(self, spec: DataSpec) -> Classifier:
         joints, features = spec.shape

@@ -56,7 +56,6 @@ class AppearanceBlocks(Net):
     dropout: float
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         self.standardise = Standardise(self.features)
         self.drop = nn.Dropout(self.dropout)
         self.reduce = nn.Linear(self.features, self.width)  # the 1 × 1 convolution

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from actrec.branches.attention.features import Cubes
 from actrec.branches.attention.network import AttentionLSTM, CubeNet, attention_penalty
-from actrec.branches.base import BaseBranch, Branch
-from actrec.features.backbones import DINOV2, Backbone
+from actrec.branches.base import BackboneBranch, Branch
+from actrec.features.backbones import Backbone
 from actrec.layers.classifier import Classifier
 from actrec.layers.sampling import Windows
 from actrec.training.dataset import Batch, DataSpec
@@ -18,33 +18,22 @@ _CALIBRATION_FRAMES = 1024  # at a time; a batch of the paper's cubes would take
 
 
 @dataclass(kw_only=True, eq=False)
-class CubeBranch(BaseBranch):
+class CubeBranch(BackboneBranch):
     """A model of a window of feature cubes.
 
     Args:
-        backbone: A timm model, or googlenet.
-        pretrained: False uses fixed random weights, and downloads nothing.
-        size: The side of the backbone's input for the whole frame.
         grid: The frame's features are pooled to this many cells a side.
         person_size: Also read a crop of the person, of this side. None: whole frames only.
-        frames: Frames taken from a clip, evenly in time.
-        fps: Take frames at this rate, and `frames` of them at most.
         window: Frames that the network reads at a time. Scores are averaged over every window.
     """
 
-    backbone: str = DINOV2
-    pretrained: bool = True
-    size: int = 140
     grid: int = 5
     person_size: int | None = 112
-    frames: int = 8
-    fps: float | None = None
     window: int = 8
 
     def extractor(self) -> Cubes:
         person = Backbone(self.backbone, self.person_size, self.pretrained) if self.person_size else None
-        frame = Backbone(self.backbone, self.size, self.pretrained)
-        return Cubes(frames=self.frames, fps=self.fps, backbone=frame, grid=self.grid, person_backbone=person)
+        return self.make_extractor(Cubes, grid=self.grid, person_backbone=person)
 
 
 @dataclass(kw_only=True, eq=False)

@@ -44,7 +44,6 @@ class CubeNet(Net):
     cells_read: int | None = None  # read only this many slices, which are the frame's grid
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         self.standardise = Standardise(self.features)
 
     def read(self, cubes: Tensor) -> tuple[Tensor, Tensor]:

@@ -145,7 +145,7 @@ class EndToEnd(Branch, PoseModule):
     def build(self, spec: DataSpec, sampler: Sampler, net: Net) -> None:  # type: ignore[override]
         super().build(spec, sampler, net)
         picks = torch.from_numpy(matching(spec.layout, self.net.design.joints))
-        self.register_buffer("joint_picks", picks[..., None], persistent=False)
+        self.joint_picks: Tensor = nn.Buffer(picks[..., None], persistent=False)
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
         """Nothing is fitted here: it refuses data that cannot teach what the settings ask for."""
@@ -207,7 +207,7 @@ class EndToEnd(Branch, PoseModule):
         index = Segments(self.pose_frames).pick(batch["lengths"], training=True)[0][:, 0]
         clip = torch.arange(len(index), device=index.device)[:, None]
         frames, given = (each[clip, index].flatten(0, 1).float() for each in (batch["features"], batch["supervision"]))
-        targets = (self.get_buffer("joint_picks") * given[:, None]).sum(2)  # mixed precision would round a matmul
+        targets = (self.joint_picks * given[:, None]).sum(2)  # mixed precision would round a matmul
         crops = cut(frames, squares := random_squares(targets), self.net.design.size)
         return augmented_loss(self.net.pose, PoseBatch(crops=crops, squares=squares, targets=targets))
 

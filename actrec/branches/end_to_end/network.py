@@ -45,9 +45,8 @@ class EndToEndNet(Net):
     dropout: float
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         self.pose, joints = PoseNet(self.design), len(self.design.joints)
-        self.register_buffer("whole_frame", torch.tensor([0.5, 0.5, 1, 0]), persistent=False)
+        self.whole_frame: Tensor = nn.Buffer(torch.tensor([0.5, 0.5, 1, 0]), persistent=False)
         # What the heads read changes as the pose network learns, so it cannot be standardised beforehand.
         if self.pose_head:
             coordinates = 4 if self.dimensions == 2 else 7
@@ -71,7 +70,7 @@ class EndToEndNet(Net):
         """The person's (views, steps, 4) squares in (views, steps, side, side, 3), from three whole frames."""
         views, steps = frames.shape[:2]
         three = torch.stack([frames[:, step] for step in (0, steps // 2, steps - 1)], 1)
-        whole = self.get_buffer("whole_frame").expand(views, 3, 4)
+        whole = self.whole_frame.expand(views, 3, 4)
         estimate = self.pose(self.crop(three, whole).flatten(0, 1))[1][-1]
         points, seen = estimate.points.unflatten(0, (views, 3)), estimate.in_sight.unflatten(0, (views, 3)) > 0
         return person_squares(points, seen, steps, self.follow)

@@ -32,8 +32,6 @@ class MixChannels(nn.Linear):
 class Block(nn.Module):
     """Each channel has its own graph, which starts from the bones, and its own filter over time."""
 
-    shifts: Tensor
-
     def __init__(self, inputs: int, width: int, links: Tensor, steps: int, stride: int) -> None:
         super().__init__()
         self.stride = stride
@@ -47,7 +45,7 @@ class Block(nn.Module):
         self.filters = nn.Parameter(0.3 * torch.randn(width, _TAPS))
         source = torch.arange(0, steps, stride) + torch.arange(_TAPS)[:, None] - _TAPS // 2
         shifts = torch.eye(steps)[source.clamp(0, steps - 1)].mT.contiguous()
-        self.register_buffer("shifts", shifts, persistent=False)  # (taps, steps in, steps out)
+        self.shifts: Tensor = nn.Buffer(shifts, persistent=False)  # (taps, steps in, steps out)
 
     def forward(self, values: Tensor) -> Tensor:
         hidden = self.inner(mix(self.graphs, self.enter(values))).relu()
@@ -73,8 +71,7 @@ class GraphNet(SkeletonNet):
         body = self.body.anatomy
         links = torch.tensor(body.links)
         links /= links.sum(1, keepdim=True).clamp(min=1)
-        self.ends: Tensor
-        self.register_buffer("ends", self._from_ends(links), persistent=False)
+        self.ends: Tensor = nn.Buffer(self._from_ends(links), persistent=False)
         nodes, invariants = self.features(self.blank())
         channels, joints, *_ = nodes.shape
         if self.convolution:

@@ -14,15 +14,11 @@ class Gate(nn.Module):
     With all weights at zero, it favours the expert whose best class leads by the most.
     """
 
-    bias: Tensor
-    confidence: Tensor
-    affinity: Tensor
-
     def __init__(self, experts: int, classes: int) -> None:
         super().__init__()
-        self.register_buffer("bias", torch.zeros(experts))
-        self.register_buffer("confidence", torch.zeros(2))
-        self.register_buffer("affinity", torch.zeros(experts, classes))
+        self.bias: Tensor = nn.Buffer(torch.zeros(experts))
+        self.confidence: Tensor = nn.Buffer(torch.zeros(2))
+        self.affinity: Tensor = nn.Buffer(torch.zeros(experts, classes))
 
     def forward(self, logits: Tensor, seen: Tensor) -> Tensor:
         """(clips, experts, classes), and the (clips, experts) that had an input, to (clips, experts) scores."""

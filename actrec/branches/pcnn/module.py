@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from actrec.branches.base import ClosedFormBranch
+from actrec.branches.base import BackboneBranch, ClosedFormBranch
 from actrec.branches.pcnn.features import PartFeatures
 from actrec.branches.pcnn.network import GatedParts, PartSVM
 from actrec.errors import ActrecError
-from actrec.features.backbones import MOBILENET, Backbone
+from actrec.features.backbones import MOBILENET
 from actrec.layers.classifier import Classifier
 from actrec.layers.matrix import FeatureMatrix
 from actrec.layers.sampling import Segments
@@ -22,15 +22,10 @@ from actrec.training.dataset import Batch, DataSpec
 
 
 @dataclass(kw_only=True, eq=False)
-class PCNN(ClosedFormBranch):
+class PCNN(BackboneBranch, ClosedFormBranch):
     """A linear SVM on the hands, the upper body, the body and the frame. It takes no gradient steps.
 
     Args:
-        backbone: A timm model, for both the pictures and their flow.
-        pretrained: False uses fixed random weights, and downloads nothing.
-        size: The side of each crop.
-        frames: Frames taken from a clip, evenly in time.
-        fps: Take frames at this rate, and `frames` of them at most.
         flow: Add the optical flow's features.
         gap: Steps between the frames that are subtracted.
         select: Keep the region that cross-validates best within the training clips. False keeps all five.
@@ -40,10 +35,7 @@ class PCNN(ClosedFormBranch):
     """
 
     backbone: str = MOBILENET
-    pretrained: bool = True
     size: int = 96
-    frames: int = 8
-    fps: float | None = None
     flow: bool = True
     gap: int = 3
     select: bool = True
@@ -57,8 +49,7 @@ class PCNN(ClosedFormBranch):
             raise ActrecError("per_clip chooses a region, and select=false keeps them all. Give only one of the two.")
 
     def extractor(self) -> PartFeatures:
-        backbone = Backbone(self.backbone, self.size, self.pretrained)
-        return PartFeatures(frames=self.frames, fps=self.fps, backbone=backbone, flow=self.flow)
+        return self.make_extractor(PartFeatures, flow=self.flow)
 
     def make_classifier(self, spec: DataSpec) -> Classifier:
         parts, streams, features = spec.shape

@@ -18,8 +18,7 @@ class PartNet(Net):
     gap: int  # steps between the frames that are subtracted
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        self.register_buffer("norm", torch.ones(self.parts, self.streams, 2, 1))
+        self.norm: Tensor = nn.Buffer(torch.ones(self.parts, self.streams, 2, 1))
 
     def pool(self, frames: Tensor) -> Tensor:
         """(views, steps, parts, streams, D) to (views, parts, streams, 2, 2 D).
@@ -33,7 +32,7 @@ class PartNet(Net):
     def descriptor(self, pooled: Tensor, chosen: Tensor) -> Tensor:
         """The chosen parts over their mean training norms, and zero for the others: (views, features)."""
         weight = chosen / (2 * self.streams * chosen.sum()) ** 0.5
-        return (pooled / self.get_buffer("norm") * weight[:, None, None, None]).flatten(1)
+        return (pooled / self.norm * weight[:, None, None, None]).flatten(1)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -42,11 +41,11 @@ class PartSVM(PartNet):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.register_buffer("chosen", torch.ones(self.parts, dtype=torch.bool))
+        self.chosen: Tensor = nn.Buffer(torch.ones(self.parts, dtype=torch.bool))
         self.svm = LinearSVM(self.parts * self.streams * 4 * self.features, self.classes)
 
     def forward(self, frames: Tensor, mask: Tensor) -> Tensor:
-        return LOGITS_PER_MARGIN * self.svm(self.descriptor(self.pool(frames), self.get_buffer("chosen")))
+        return LOGITS_PER_MARGIN * self.svm(self.descriptor(self.pool(frames), self.chosen))
 
 
 @dataclass(kw_only=True, eq=False)
@@ -59,7 +58,7 @@ class GatedParts(PartNet):
         super().__post_init__()
         self.spans = [(0, self.parts)] * self.together + [(part, part + 1) for part in range(self.parts)]
         members = [[first <= part < end for part in range(self.parts)] for first, end in self.spans]
-        self.register_buffer("members", torch.tensor(members), persistent=False)
+        self.members: Tensor = nn.Buffer(torch.tensor(members), persistent=False)
         size = self.streams * 4 * self.features
         self.experts = nn.ModuleList(LinearSVM((end - first) * size, self.classes) for first, end in self.spans)
         self.gate = Gate(len(self.spans), self.classes)
@@ -67,17 +66,17 @@ class GatedParts(PartNet):
     def candidate(self, pooled: Tensor, index: int) -> Tensor:
         """The descriptor of one candidate, without the other parts' zeros."""
         first, end = self.spans[index]
-        scale = self.get_buffer("norm")[first:end] * (2 * self.streams * (end - first)) ** 0.5
+        scale = self.norm[first:end] * (2 * self.streams * (end - first)) ** 0.5
         return (pooled[:, first:end] / scale).flatten(1)
 
     def seen(self, pooled: Tensor) -> Tensor:
         """The (views, candidates) that were in sight in any frame."""
         parts = pooled.flatten(2).abs().amax(-1)
-        return (parts[:, None] * self.get_buffer("members")).amax(-1) > 0
+        return (parts[:, None] * self.members).amax(-1) > 0
 
     def regions(self, frames: Tensor) -> Tensor:
         """The (views, parts) that decide each view's class."""
-        return self.get_buffer("members")[self._answers(frames)[1]]
+        return self.members[self._answers(frames)[1]]
 
     def forward(self, frames: Tensor, mask: Tensor) -> Tensor:
         logits, choice = self._answers(frames)

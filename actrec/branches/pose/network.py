@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from actrec.layers.skeleton.lstm import SkeletonLSTM, last_step
 from actrec.pose.geometry import best_rotation, mean_shape
@@ -18,8 +18,7 @@ class PoseLSTM(SkeletonLSTM):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.reference: Tensor
-        self.register_buffer("reference", torch.zeros(len(self.body.main), self.shape[-1] - 2))
+        self.reference: Tensor = nn.Buffer(torch.zeros(len(self.body.main), self.shape[-1] - 2))
         self.make_layers()
         # Only the last step is read, so the cells start out slow to overwrite and slow to forget.
         for layer in range(self.layers):

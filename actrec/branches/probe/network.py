@@ -22,10 +22,8 @@ class ProbeNet(Net):
 
     def __post_init__(self) -> None:
         self.sizes = [size for size in (self.features, (self.slices - self.summary - 1) * self.features) if size]
-        self.centre: Tensor
-        self.chosen: Tensor
-        self.register_buffer("centre", torch.zeros(2, sum(self.sizes)))
-        self.register_buffer("chosen", torch.ones(len(self.sizes), dtype=torch.bool))
+        self.centre: Tensor = nn.Buffer(torch.zeros(2, sum(self.sizes)))
+        self.chosen: Tensor = nn.Buffer(torch.ones(len(self.sizes), dtype=torch.bool))
         self.svm = LinearSVM(2 * sum(self.sizes), self.classes)
 
     def pool(self, cubes: Tensor) -> Tensor:

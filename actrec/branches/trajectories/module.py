@@ -1,9 +1,8 @@
 """The branch of improved dense trajectories and Fisher vectors (paper B §4.4)."""
 
-import math
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import torch
@@ -17,22 +16,13 @@ from actrec.branches.trajectories.histograms import PATCH
 from actrec.branches.trajectories.network import FisherSVM, FisherVector
 from actrec.branches.trajectories.reservoir import sample_rows
 from actrec.branches.trajectories.tracks import SIZES, STAGES, WIDTH
-from actrec.errors import ActrecError
+from actrec.errors import require_within
 from actrec.layers.classifier import Classifier
 from actrec.layers.matrix import FeatureMatrix
 from actrec.layers.sampling import Segments
 from actrec.training.dataset import Batch, DataSpec
 
-_RANGES = {
-    "side": (PATCH, 1920),
-    "scales": (1, 16),
-    "spacing": (1, PATCH),
-    "fps": (1, math.inf),
-    "max_frames": (STAGES + 1, math.inf),
-    "tracks": (1, math.inf),
-    "gaussians": (1, math.inf),
-    "c": (1e-6, math.inf),
-}
+_LEAST = {"fps": 1, "max_frames": STAGES + 1, "tracks": 1, "gaussians": 1, "c": 1e-6}
 _ROUNDS = 15  # of expectation-maximisation
 
 
@@ -64,20 +54,13 @@ class Trajectories(ClosedFormBranch):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, (least, most) in (_RANGES | {"samples": (self.gaussians, math.inf)}).items():
-            if not least <= (value := getattr(self, name)) <= most:
-                limit = f"at least {least}" if value < least else f"at most {most}"
-                raise ActrecError(f"{name} is {value}. Make it {limit}.")
+        for name, bounds in {"side": (PATCH, 1920), "scales": (1, 16), "spacing": (1, PATCH)}.items():
+            require_within(name, getattr(self, name), *bounds)
+        for name, least in (_LEAST | {"samples": self.gaussians}).items():
+            require_within(name, getattr(self, name), least)
 
     def extractor(self) -> DenseTrajectories:
-        return DenseTrajectories(
-            side=self.side,
-            scales=self.scales,
-            spacing=self.spacing,
-            fps=self.fps,
-            max_frames=self.max_frames,
-            tracks=self.tracks,
-        )
+        return DenseTrajectories(**{each.name: getattr(self, each.name) for each in fields(DenseTrajectories)})
 
     def make_classifier(self, spec: DataSpec) -> Classifier:
         return Classifier(Segments(self.extractor().most_frames, pad=True), self.make_net(FisherSVM, spec))

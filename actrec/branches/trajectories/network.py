@@ -19,19 +19,13 @@ class FisherVector(nn.Module):
     for each k, after a signed square root and at unit length.
     """
 
-    centre: Tensor
-    axes: Tensor
-    weights: Tensor
-    means: Tensor
-    variances: Tensor
-
     def __init__(self, size: int, gaussians: int) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.zeros(size))
-        self.register_buffer("axes", torch.eye(size // 2, size))
-        self.register_buffer("weights", torch.full((gaussians,), 1 / gaussians))
-        self.register_buffer("means", torch.zeros(gaussians, size // 2))
-        self.register_buffer("variances", torch.ones(gaussians, size // 2))
+        self.centre: Tensor = nn.Buffer(torch.zeros(size))
+        self.axes: Tensor = nn.Buffer(torch.eye(size // 2, size))
+        self.weights: Tensor = nn.Buffer(torch.full((gaussians,), 1 / gaussians))
+        self.means: Tensor = nn.Buffer(torch.zeros(gaussians, size // 2))
+        self.variances: Tensor = nn.Buffer(torch.ones(gaussians, size // 2))
 
     def forward(self, descriptors: Tensor, real: Tensor) -> Tensor:
         """(views, tracks, size), and the (views, tracks) that are not padding, to (views, 2 gaussians (size // 2))."""
@@ -52,7 +46,6 @@ class FisherSVM(Net):
     gaussians: int
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         self.encoders = nn.ModuleList(FisherVector(size, self.gaussians) for size in SIZES.values())
         self.svm = LinearSVM(sum(2 * self.gaussians * (size // 2) for size in SIZES.values()), self.classes)
 

@@ -18,14 +18,11 @@ class Encoder(nn.Module):
     attention-pooled network gives the summary that its own head pools, and PiT gives its last stage's map.
     """
 
-    mean: Tensor
-    std: Tensor
-
     def __init__(self, model: Any, readout: int) -> None:
         super().__init__()
         self.model, self.readout = model, readout
-        self.register_buffer("mean", 255 * torch.tensor(model.pretrained_cfg["mean"]))
-        self.register_buffer("std", 255 * torch.tensor(model.pretrained_cfg["std"]))
+        self.mean: Tensor = nn.Buffer(255 * torch.tensor(model.pretrained_cfg["mean"]))
+        self.std: Tensor = nn.Buffer(255 * torch.tensor(model.pretrained_cfg["std"]))
         self.only_class_tokens = type(model).__name__.endswith("PoolingVisionTransformer")
         self.attention_head = "AttentionPool" in type(getattr(model, "head", None)).__name__
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from actrec.console import say
-from actrec.errors import ActrecError
+from actrec.errors import ActrecError, require_within
 from actrec.features.base import Extractor, Sample
 from actrec.features.batch import NO_FEATURES
 from actrec.features.clip import MAX_SIDE
@@ -21,7 +21,8 @@ from actrec.inference.recognizer import Recognizer
 from actrec.inference.timeline.segments import Segment
 from actrec.inference.timeline.threshold import Validation, choose_threshold
 from actrec.inference.timeline.windows import Reading, Rules, Subject, Tick
-from actrec.pose.tracking import check_frame, check_people
+from actrec.pose.tracking import MAX_PEOPLE, check_frame
+from actrec.readers.skeleton.arrays import MAX_FPS, MIN_FPS
 from actrec.readers.video.pixels import Size, resize, shrink
 from actrec.readers.video.stream import TimedFrame
 from actrec.records import SKELETON_FPS, WINDOW_SHARE, Skeleton
@@ -77,7 +78,9 @@ class Timeline:
         recorded: Recorded | None = None,
         explain: bool = False,
     ) -> None:
-        _check(people, fps, window, threshold)
+        limits = ("people", people, 1, MAX_PEOPLE), ("window", window, *WINDOWS), ("threshold", threshold, 0, 1)
+        for name, value, least, most in (*limits, ("fps", fps, MIN_FPS, MAX_FPS)):
+            require_within(name, least if value is None else value, least, most)
         self.recognizer, self.people, self.fps, self.explain = recognizer, people, fps, explain
         self._score = recognizer.ensemble if label_unfamiliar else recognizer.score
         _note_silent(recognizer)
@@ -249,14 +252,3 @@ def _note_silent(recognizer: Recognizer) -> None:
         raise ActrecError(f"{', '.join(silent)} can only read whole clips. Use `actrec predict`, or train `realtime`.")
     if silent:
         say(f"The timeline goes without {', '.join(silent)}, which can only read whole clips.")
-
-
-def _check(people: int | None, fps: float, window: float | None, threshold: float | None) -> None:
-    if people is not None:
-        check_people(people)
-    if not 0 < fps < math.inf:
-        raise ActrecError(f"fps is {fps}. Give a frame rate above 0.")
-    if window is not None and not WINDOWS[0] <= window <= WINDOWS[1]:
-        raise ActrecError(f"window is {window}. Give from {WINDOWS[0]:g} to {WINDOWS[1]:g} seconds.")
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise ActrecError(f"threshold is {threshold}. Give a probability from 0 to 1.")

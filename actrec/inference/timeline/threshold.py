@@ -9,6 +9,7 @@ from actrec.inference.checkpoints import UnpackedRun
 from actrec.inference.probabilities import actions
 from actrec.inference.recognizer import Recognizer
 from actrec.records import Labels
+from actrec.scores import stack
 from actrec.storage.files import read_json
 
 _UNVALIDATED = 0.5
@@ -35,7 +36,7 @@ class Validation:
         truth = {clip["id"]: clip["labels"] for clip in read_json(run.clips_file)["clips"]}
         logits, targets, answers = [], [], []
         for fold, model in zip(recognizer.folds, recognizer.ensemble.models, strict=True):
-            ids, saved = run.stacked(fold, branches, "val")
+            ids, saved = stack([run.scores(fold, branch, "val") for branch in branches])
             stacked = torch.from_numpy(saved)
             answers.append(~stacked.isnan().any(-1))
             logits.append(model.blend(stacked, answers[-1]).detach())

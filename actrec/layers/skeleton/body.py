@@ -95,9 +95,6 @@ def standardiser(kind: type[nn.BatchNorm1d], size: int) -> nn.Module:
 class Body(nn.Module):
     """Turns the features of `actrec.Joints` upright, mirrors them and measures them. It has no parameters."""
 
-    upright: Tensor  # turns the data's own axes so that Y points up
-    people: Tensor  # 1 for each person that training saw, so that a passer-by changes nothing
-    symmetric: Tensor  # whether a mirror image keeps its label, for any class
     twins: Tensor
     signs: Tensor
     landmarks: Tensor
@@ -116,9 +113,9 @@ class Body(nn.Module):
         super().__init__()
         body = self.anatomy = anatomy(layout)
         people, _, channels = shape
-        self.register_buffer("upright", torch.eye(channels - 2))
-        self.register_buffer("people", torch.ones(people))
-        self.register_buffer("symmetric", torch.tensor(False))
+        self.upright: Tensor = nn.Buffer(torch.eye(channels - 2))  # turns the data's own axes so that Y points up
+        self.people: Tensor = nn.Buffer(torch.ones(people))  # 1 for those that training saw: a passer-by has 0
+        self.symmetric: Tensor = nn.Buffer(torch.tensor(False))  # whether a mirror image keeps its label, for any class
         each = np.eye(len(body.main), dtype=np.float32)
         first, second = np.triu_indices(len(each), 1)
         twins = np.array([body.main.index(body.mirror[joint]) for joint in body.main])

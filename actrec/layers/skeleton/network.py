@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, autocast
+from torch import Tensor, autocast, nn
 
 from actrec.layers.base import Net
 from actrec.layers.ridge import Ridge
@@ -28,8 +28,7 @@ class SkeletonNet(Net):
 
     def __post_init__(self) -> None:
         self.body = Body(self.layout, self.shape)
-        self.sided: Tensor
-        self.register_buffer("sided", torch.zeros(self.classes, dtype=torch.bool))
+        self.sided: Tensor = nn.Buffer(torch.zeros(self.classes, dtype=torch.bool))
 
     def blank(self) -> Poses:
         """An input from which to learn the sizes of the features."""

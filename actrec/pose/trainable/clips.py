@@ -1,13 +1,14 @@
 """Any dataset of clips as pictures with joints: those of its skeleton files, or the estimator's."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from actrec.errors import ActrecError, BadFile
+from actrec.errors import ActrecError, BadFile, require_within
 from actrec.features.cache import entry
 from actrec.features.cache_space import SAMPLE, require_space, sizes
 from actrec.features.clip import MAX_SIDE, ClipReader, JointSource, spread_times
@@ -19,13 +20,11 @@ from actrec.readers.video.frame_folder import read_image
 from actrec.readers.video.pixels import shrink
 from actrec.records import Recording
 from actrec.storage.files import atomic
-from actrec.training.catalog import Catalog, each_clip, read_catalog
+from actrec.training.catalog import Catalog, each_clip
 from actrec.training.data import ActionData
 from actrec.training.extraction import Strategy, extract_all
 from actrec.training.history import content_of
-from actrec.training.joint_source import choose_joints
 from actrec.training.opener import ClipOpener
-from actrec.training.splits import split_clips
 
 _QUALITY = 95  # of the cached JPEG files
 
@@ -34,16 +33,13 @@ Frames = tuple[list[str], np.ndarray]  # one clip's paths and targets
 
 def clip_examples(data: ActionData, frames: int, fold: int, strategy: Strategy) -> Examples:
     """`frames` pictures of each clip. The test clips of the protocol's `fold` are held out."""
-    catalog: Any = strategy.broadcast(read_catalog(data) if strategy.is_global_zero else None)
-    catalog.require_readable(data.skip_unreadable)
-    source, offers = choose_joints(data, catalog)
+    prepared = replace(data, fold=None).scan(strategy)
+    catalog, source, offers, folds = prepared.catalog, prepared.source, prepared.offers, prepared.splits.folds
     if "video" not in offers:
         raise ActrecError("Most of the clips have no video, and a pose network learns from pictures. Add the videos.")
     if "2D joints" not in offers:
         raise ActrecError("The skeleton files do not place the joints in the picture. Use --data.joints=estimated.")
-    folds = split_clips(catalog, data.skip_unreadable, strategy).folds
-    if not 0 <= fold < len(folds):
-        raise ActrecError(f"fold is {fold}. Give a number from 0 to {len(folds) - 1}.")
+    require_within("fold", fold, 0, len(folds) - 1)
     if source.estimator:
         extract_all(catalog, [Joints()], source, strategy)  # which leaves its estimates in the cache
     found: Any = strategy.broadcast(_cut_all(catalog, source, frames) if strategy.is_global_zero else None)

@@ -9,7 +9,7 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from actrec.errors import ActrecError
+from actrec.errors import ActrecError, require_within
 from actrec.features.frames import plain_names
 from actrec.layouts import Layout
 from actrec.pose.trainable.clips import clip_examples
@@ -63,11 +63,13 @@ class PoseData(LightningDataModule):
 
     def __post_init__(self) -> None:
         super().__init__()
-        _require_at_least("", self, batch_size=1, epoch_pictures=1, num_workers=0)
+        for name, least in {"batch_size": 1, "epoch_pictures": 1, "num_workers": 0}.items():
+            require_within(name, getattr(self, name), least, 2**32 - 1)
         for name, source in self.sources.items():
             if not isinstance(source, PoseSource):
                 raise ActrecError(f"sources.{name} is a {type(source).__name__}. Give actrec.PoseSource(dataset).")
-            _require_at_least(f"sources.{name}: ", source, share=0, frames=1, fold=0)
+            for setting, least in {"share": 0, "frames": 1, "fold": 0}.items():
+                require_within(f"sources.{name}: {setting}", getattr(source, setting), least, 2**32 - 1)
         self._found: dict[str, Examples] = {}
 
     def gather(self, joints: Layout = (), strategy: Strategy = ONE_CPU, training: bool = True) -> None:
@@ -129,9 +131,3 @@ class PoseData(LightningDataModule):
 
     def predict_dataloader(self) -> list[DataLoader]:
         return self.test_dataloader()
-
-
-def _require_at_least(where: str, settings: object, **least: int) -> None:
-    for name, bound in least.items():
-        if not bound <= (value := getattr(settings, name)) < 2**32:
-            raise ActrecError(f"{where}{name} is {value}. Give a number from {bound} to {2**32 - 1}.")

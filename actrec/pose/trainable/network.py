@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from actrec.errors import ActrecError, BadFile
+from actrec.errors import ActrecError, stored
 from actrec.features.backbones import Backbone, create_timm_model
 from actrec.features.backbones.sizes import require_size
 from actrec.layouts import Layout
@@ -91,16 +91,12 @@ class PoseBlock(nn.Module):
 
 
 class PoseNet(nn.Module):
-    mean: Tensor
-    std: Tensor
-    twins: Tensor  # the index of each joint's twin on the other side
-
     def __init__(self, design: PoseDesign, pretrained: bool = False) -> None:
         super().__init__()
         self.design, self.backbone = design, _backbone(design, pretrained)
-        self.register_buffer("mean", 255 * torch.tensor(self.backbone.pretrained_cfg["mean"]))
-        self.register_buffer("std", 255 * torch.tensor(self.backbone.pretrained_cfg["std"]))
-        self.register_buffer("twins", torch.tensor(anatomy(design.joints).mirror), persistent=False)
+        self.mean: Tensor = nn.Buffer(255 * torch.tensor(self.backbone.pretrained_cfg["mean"]))
+        self.std: Tensor = nn.Buffer(255 * torch.tensor(self.backbone.pretrained_cfg["std"]))
+        self.twins: Tensor = nn.Buffer(torch.tensor(anatomy(design.joints).mirror), persistent=False)
         self.channels = sum(self.backbone.feature_info.channels())
         self.entry = _layer(self.channels, design.width, kernel=1)
         self.stack = nn.ModuleList(PoseBlock(design.width, len(design.joints)) for _ in range(design.blocks))
@@ -162,8 +158,6 @@ def load_pose_net(folder: Path) -> PoseNet:
     """The network that `actrec pose` wrote."""
     trained = TrainedPose.load(folder)
     net = PoseNet(PoseDesign(**trained.held.card["net"] | {"joints": trained.joints}))
-    try:
+    with stored(folder / WEIGHTS, RuntimeError, SafetensorError, remedy="Give all of `actrec pose`'s folder"):
         net.load_state_dict(load_file(folder / WEIGHTS))
-    except (OSError, RuntimeError, SafetensorError) as error:
-        raise BadFile(folder / WEIGHTS, "it is missing or damaged", "Give all of `actrec pose`'s folder") from error
     return net

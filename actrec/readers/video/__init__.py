@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from actrec.errors import ActrecError, BadFile
+from actrec.errors import ActrecError, BadFile, accessing, require_within
 from actrec.readers.video.frame_array import FrameArray
 from actrec.readers.video.frame_folder import IMAGE_SUFFIXES, FrameFolder
 from actrec.readers.video.pixels import shrink
@@ -73,8 +73,7 @@ class Video:
 
         Where the packets promise a frame more than decodes, the last real frame stands in for it.
         """
-        if max_side is not None and max_side < 1:
-            raise ActrecError(f"max_side is {max_side}. Give a number of pixels, 1 or more.")
+        require_within("max_side", 1 if max_side is None else max_side, 1)
         wanted = self._checked(indices)
         width, height = self._size_within_limit(len(wanted), max_side)
         frames = np.empty((len(wanted), height, width, 3), np.uint8)
@@ -118,7 +117,7 @@ def read_frames(path: Path | str, indices: ArrayLike | None = None) -> np.ndarra
 
 
 def _open(path: Path) -> VideoFile | FrameFolder:
-    try:
+    with accessing(path):
         if path.is_dir():
             return FrameFolder(path)
         if not path.is_file():
@@ -127,5 +126,3 @@ def _open(path: Path) -> VideoFile | FrameFolder:
         if path.suffix.lower() in IMAGE_SUFFIXES:
             raise BadFile(path, "it is a single picture", "Give a video, or the folder that holds the frames")
         return VideoFile(path)
-    except OSError as error:
-        raise BadFile(path, f"it cannot be read ({error.strerror})", "Check the path and its permissions") from None
