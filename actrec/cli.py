@@ -25,6 +25,10 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def _names(text: str) -> list[str]:
+    return text.replace(",", " ").split() or [text]
+
+
 def _config(file: str) -> str:
     return f"--config={file}"
 
@@ -52,6 +56,8 @@ def make_parser() -> ArgumentParser:
         command = add(name, summary, epilog)
         command.add_argument("run", type=Path, metavar="RUN", help="the folder of a finished run")
         command.add_argument("--fold", type=int, metavar="K", help="use one fold's model, counted from 0")
+        some = "use only these, with their fusion fitted again; the report shows the best for their cost"
+        command.add_argument("--branches", type=_names, default=(), metavar="NAME,...", help=some)
         command.add_argument("--no-axes-check", action="store_true", help="take skeletons that seem to have other axes")
         return command
 
@@ -60,6 +66,13 @@ def make_parser() -> ArgumentParser:
     experiment.add_argument("--print_config", action="store_true", help="print every setting as YAML, and stop")
     experiment.add_argument("--no-report", action="store_true", help="do not write RUN/report.html")
     experiment.add_argument("--wandb-frames", action="store_true", help="send the report's frames to W&B")
+
+    zero_shot = add("zero-shot", "make a run from the classes' names alone, with no clips")
+    classes = "NAME, or NAME=DESCRIPTION; repeat a name to give it several descriptions"
+    zero_shot.add_argument("--classes", nargs="+", action="extend", required=True, metavar="NAME", help=classes)
+    zero_shot.add_argument("--out", type=_path, default="runs/zero-shot", metavar="DIR", help="default: runs/zero-shot")
+    zero_shot.add_argument("--seconds", type=float, default=4.0, metavar="S", help="how long an action lasts (4)")
+    zero_shot.add_argument("--backbone", metavar="MODEL", help="another X-CLIP, by its name on the hub or its folder")
 
     epilog = "Any setting can be overridden, as in --trainer.max_epochs=5. Use the result with --data.estimator DIR."
     pose = add("pose", "train a pose network, to use in place of BlazePose", epilog)
@@ -127,7 +140,7 @@ def run(argv: list[str]) -> int:
     elif extra:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     try:
-        return import_module(f"actrec.commands.{args.command}").main(args)
+        return import_module(f"actrec.commands.{args.command.replace('-', '_')}").main(args)
     except (ActrecError, OSError, RuntimeError) as error:
         relayed = _FROM_A_LOADER.fullmatch(str(error))
         if isinstance(error, RuntimeError) and not relayed:

@@ -1,19 +1,20 @@
 """Fusion of the frozen branches' logits."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import torch
-from pytorch_lightning import LightningDataModule
+import yaml
+from pytorch_lightning import LightningDataModule, Trainer
 from torch import Tensor
 from torch.func import functional_call
 from torch.utils.data import DataLoader
 
 from actrec.branches.base import BaseBranch
-from actrec.errors import ActrecError
+from actrec.errors import ActrecError, stored
 from actrec.layers.balance import class_weights
 from actrec.layers.blend import Blend
 from actrec.metrics import cross_entropy, make_metric, metric_name, update_metric
@@ -22,7 +23,7 @@ from actrec.runs import Run
 from actrec.scores import Scores, stack
 from actrec.storage.files import digest, read_json
 from actrec.training.data import ActionData
-from actrec.training.module import BaseModule
+from actrec.training.module import BaseModule, quieten_lightning
 
 _HEAD_START = 2.0  # log odds for a closed-form model: where clips are too few to validate, networks lack clips too
 
@@ -166,3 +167,22 @@ class Fusion(BaseModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.LBFGS(self.parameters(), max_iter=100, line_search_fn="strong_wolfe")
+
+    def fit(self, data: BranchScores) -> Self:
+        """Under a trainer of its own, which prints and saves nothing."""
+        quieten_lightning()
+        quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
+        Trainer(accelerator="cpu", devices=1, max_epochs=1, **quiet).fit(self, data)  # type: ignore[arg-type]
+        return self
+
+    @torch.no_grad()
+    def score(self, data: BranchScores, split: str) -> Scores:
+        return Scores(tuple((batch := data.batch(split)).ids), self.labels.names, self.predict_step(batch).numpy())
+
+
+def refit(run: Run, data: BranchScores, branches: Sequence[str]) -> Fusion:
+    """A fusion of some of a run's branches, with the settings of its main one."""
+    with stored(run.config_file, yaml.YAMLError, AttributeError):
+        settings = (yaml.safe_load(run.config_file.read_bytes()).get("fusion") or {"model": {}})["model"]
+    kept = {key: each for key, each in settings.get("init_args", {}).items() if key in Fusion.__dataclass_fields__}
+    return replace(Fusion(**kept), branches=list(branches)).fit(data)

@@ -3,7 +3,7 @@
 from data_modules.cad60 import CAD60
 from data_modules.demo import Demo
 from data_modules.folder import Folder
-from data_modules.hmdb51 import HMDB51
+from data_modules.hmdb51 import HMDB51, JHMDB
 from data_modules.hollywood2 import Hollywood2
 from data_modules.human36m import Human36M
 from data_modules.mpii import MPII
@@ -16,6 +16,7 @@ from data_modules.ucf11 import UCF11
 __all__ = [
     "CAD60",
     "HMDB51",
+    "JHMDB",
     "MPII",
     "NTU",
     "NWUCLA",

@@ -1,8 +1,8 @@
-"""HMDB-51 (Kuehne et al., ICCV 2011)."""
+"""HMDB-51 (Kuehne et al., ICCV 2011), and its part JHMDB (Jhuang et al., ICCV 2013)."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from actrec.errors import BadFile
 from actrec.records import Fold, Listing, Recording
@@ -10,8 +10,6 @@ from data_modules.files import read_text
 from data_modules.public import VIDEO, PublicData
 
 TRAIN, TEST, UNUSED = "1", "2", "0"
-CLIPS_IN_A_SPLIT = 5100
-CLIPS_IN_ANY_SPLIT = 6371  # of the 6,766 in the download
 
 
 @dataclass(kw_only=True, eq=False)
@@ -31,6 +29,8 @@ class HMDB51(PublicData):
         "hmdb51_org/<class>/*.avi (each class is a RAR archive inside the download) and "
         "testTrainMulti_7030_splits/<class>_test_split1.txt"
     )
+    clips_in_a_split: ClassVar[int] = 5100
+    clips_in_any_split: ClassVar[int] = 6371  # of the 6,766 in the download
 
     def find(self) -> Listing:
         lists, videos = self.search(r"([^/]+)_test_split([123])\.txt", rf"([^/]+)/([^/]+){VIDEO}")
@@ -55,8 +55,19 @@ class HMDB51(PublicData):
                     f"Split {number} lists {len(sides[TRAIN]):,} training and {len(sides[TEST]):,} test "
                     f"clips, of which {len(train):,} and {len(test):,} are here."
                 )
-        expected = CLIPS_IN_A_SPLIT if len(numbers) == 1 else CLIPS_IN_ANY_SPLIT
+        expected = self.clips_in_a_split if len(numbers) == 1 else self.clips_in_any_split
         return self.listing(list(recordings.values()), folds, expected, notes=notes, mean_over_folds=True)
+
+
+@dataclass(kw_only=True, eq=False)
+class JHMDB(HMDB51):
+    """928 clips of 21 of HMDB-51's actions, cut to 40 frames at most, in three splits of about 660 and 268."""
+
+    title = "JHMDB"
+    folder_name = "jhmdb"
+    source = "http://jhmdb.is.tue.mpg.de"
+    contents = "ReCompress_Videos/<class>/*.avi and splits/<class>_test_split1.txt"
+    clips_in_a_split = clips_in_any_split = 928
 
 
 def _read_split(path: Path) -> dict[str, str]:

@@ -3,6 +3,7 @@ extends: folder
 data: {class_path: data_modules.Demo}
 branches:
   scene: null
+  video: null
   trajectories: null
   attention:
     model:

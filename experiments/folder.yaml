@@ -21,6 +21,10 @@ branches:
     model: {class_path: actrec.SkeletonRidge}
   probe:  # on the attention branch's features
     model: {class_path: actrec.FrameProbe}
+  video:
+    model:
+      class_path: actrec.VideoModel
+      init_args: {person: true}
   scene:  # the probe again, with a larger backbone on a few whole frames
     model:
       class_path: actrec.FrameProbe

@@ -21,4 +21,5 @@ branches:
   pcnn: null
   graph: null
   scene: null
+  video: null
   trajectories: null

@@ -1,6 +1,6 @@
 """Base LightningModules for one input stream."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, TypeVar
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, autocast, nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from actrec.errors import ActrecError
 from actrec.features.backbones import DINOV2, Backbone
@@ -21,10 +21,11 @@ from actrec.layers.ridge import Ridge
 from actrec.layers.sampling import Sampler
 from actrec.layers.svm import LinearSVM
 from actrec.metrics import cross_entropy, make_metric, metric_name, update_metric
+from actrec.records import Recording
 from actrec.scores import Scores
 from actrec.storage.files import digest
 from actrec.training.data import ActionData
-from actrec.training.dataset import Batch, DataSpec
+from actrec.training.dataset import Batch, ClipDataset, DataSpec
 from actrec.training.module import BaseModule, GradientModule
 from actrec.training.run_folder import pack_run
 
@@ -71,6 +72,10 @@ class BaseBranch(BaseModule):
         The batches can be gone through several times. Collect features in a `FeatureMatrix`, as they may not fit.
         """
 
+    def training_set(self, clips: ClipDataset, recordings: Sequence[Recording]) -> Dataset | None:
+        """A dataset that decodes the training clips itself, by numbered draws. None: the cached features serve."""
+        return None
+
     def epochs(self, clips: int) -> int:
         """How long an experiment trains it unless `trainer.max_epochs` says."""
         return 1
@@ -105,6 +110,8 @@ class BaseBranch(BaseModule):
 
     def setup(self, stage: str) -> None:
         self._begun = False
+        if self.closed_form and stage == "fit" and self.trainer.world_size > 1:
+            raise ActrecError(f"{type(self).__name__} has no gradients to share. Give its Trainer devices=1.")
         if not self.parts or (stage == "fit" and not isinstance(self.trainer.datamodule, ActionData)):  # type: ignore[attr-defined]
             raise ActrecError("A branch is sized by its data module. Give one: trainer.fit(model, data).")
 
@@ -244,7 +251,13 @@ class Branch(BaseBranch, GradientModule):
         inputs, mask = self.classifier.sample(batch["features"], batch["lengths"])
         return inputs[:, 0], mask[:, 0]
 
-    def training_step(self, batch: Batch) -> Tensor:
+    def configure_optimizers(self) -> Any:
+        return None if self.closed_form else super().configure_optimizers()
+
+    def training_step(self, batch: Batch) -> Tensor | None:
+        if self.closed_form:  # its settings leave no weight to train
+            self.trainer.should_stop = True
+            return None
         return self.log_loss(self.loss(*self.training_view(batch), batch["targets"]), len(batch["targets"]))
 
 
@@ -256,11 +269,6 @@ class ClosedFormBranch(BaseBranch):
     """
 
     closed_form = True
-
-    def setup(self, stage: str) -> None:
-        if stage == "fit" and self.trainer.world_size > 1:
-            raise ActrecError(f"{type(self).__name__} has no gradients to share. Give its Trainer devices=1.")
-        super().setup(stage)
 
     def configure_optimizers(self) -> None:
         return None

@@ -6,7 +6,7 @@ from actrec.runs import Run
 
 
 def main(args: Namespace) -> int:
-    results = evaluate(Run.finished(args.run), args.overrides, args.fold, not args.no_axes_check)
+    results = evaluate(Run.finished(args.run), args.overrides, args.fold, not args.no_axes_check, args.branches)
     if args.json:
         print(json.dumps(results))
     else:

@@ -1,6 +1,7 @@
 from argparse import Namespace
 from contextlib import ExitStack
 from pathlib import Path
+from random import Random
 
 from actrec.console import say
 from actrec.experiment.config import load_experiment
@@ -9,8 +10,10 @@ from actrec.experiment.options import print_help
 from actrec.experiment.output import require_room, reserved
 from actrec.experiment.recipe import as_yaml
 from actrec.experiment.runner import Plan, fit_branches, fit_fusions, make_plan, open_run
-from actrec.experiment.training import quieten_lightning
 from actrec.features.cache_space import in_use
+from actrec.inference.cost import MOST_CLIPS, measure_cost
+from actrec.inference.recognizer import Recognizer
+from actrec.records import Recording
 from actrec.reporting.dashboard import Dashboard, trial
 from actrec.reporting.page.report import Chapter, require_room_for_report, write_report
 from actrec.reporting.results import print_results, summarise
@@ -18,6 +21,7 @@ from actrec.runs import Run
 from actrec.storage.files import write_json
 from actrec.storage.run_files import REPORT
 from actrec.training.extraction import Strategy, require_shared
+from actrec.training.module import quieten_lightning
 
 
 def main(args: Namespace) -> int:
@@ -60,7 +64,7 @@ def _run(plan: Plan, strategy: Strategy, args: Namespace) -> None:
     with Dashboard(plan) as dashboard:
         fit_branches(plan, pending, strategy, dashboard.loggers)
         fit_fusions(plan)
-        results = summarise(run)
+        results = summarise(run, measure_cost(Recognizer(run), _typical_clips(plan)))
         write_json(run.results_file, results)
         print_results(results)
         dashboard.publish_scores(results)
@@ -69,6 +73,15 @@ def _run(plan: Plan, strategy: Strategy, args: Namespace) -> None:
         except Exception as error:  # hours of training are not failed by their report
             say(f"The run is finished, but its report failed: {error}. Try `actrec report {run.root}`.")
     say(f"The run is in {run.root}.")
+
+
+def _typical_clips(plan: Plan) -> list[Recording]:
+    """A fixed random choice among the half whose length is nearest the median."""
+    prepared = plan.experiment.data.prepared
+    metadata, median = prepared.catalog.metadata, prepared.durations["clip_seconds"]
+    clips = sorted(prepared.catalog.recordings, key=lambda each: abs(metadata[each.id].seconds - median))
+    half = clips[: -(-len(clips) // 2)]
+    return Random(0).sample(half, min(len(half), MOST_CLIPS))
 
 
 def _folder(out: Path | None, name: str) -> Path:

@@ -2,8 +2,8 @@ import json
 from argparse import Namespace
 
 from actrec.experiment.config import load_experiment
-from actrec.experiment.training import quieten_lightning
 from actrec.reporting.inspection import inspect_data, print_inspection
+from actrec.training.module import quieten_lightning
 
 
 def main(args: Namespace) -> int:

@@ -17,7 +17,7 @@ from actrec.experiment.launch import launch, leave
 from actrec.experiment.output import reserved
 from actrec.experiment.pose_config import PoseRecipe, load_recipe
 from actrec.experiment.recipe import write_config
-from actrec.experiment.training import quieten_lightning, train
+from actrec.experiment.training import train
 from actrec.export.graphs import write_pose
 from actrec.features.cache_space import in_use
 from actrec.pose.trainable.data import PoseData
@@ -32,6 +32,7 @@ from actrec.storage.files import atomic, digest, write_bytes, write_json
 from actrec.storage.outputs import Output
 from actrec.storage.run_files import CHECKPOINTS
 from actrec.training.extraction import require_shared
+from actrec.training.module import quieten_lightning
 
 _EPOCHS = 20
 

@@ -20,7 +20,7 @@ _TOP = 3
 def main(args: Namespace) -> int:
     if args.render:
         require_writable(args.render / "clip.mp4")
-    recognizer = Recognizer.load(args.run, args.fold, args.estimate_joints, not args.no_axes_check)
+    recognizer = Recognizer.load(args.run, args.fold, args.estimate_joints, not args.no_axes_check, args.branches)
     skeletons = not recognizer.source.estimator
     paths = [path for given in args.paths for path in find_clips(given.expanduser(), skeletons)]
     taken, status = {str(path.resolve()).casefold() for path in paths}, 0

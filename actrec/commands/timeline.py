@@ -30,7 +30,7 @@ _ROW = "{:<12}  {:<12}  {:>6}  {:>5}  {}"
 def main(args: Namespace) -> int:
     source = VideoSource.parse(args.source)
     _check(args, source)
-    recognizer = Recognizer.load(args.run, args.fold, args.estimate_joints, not args.no_axes_check)
+    recognizer = Recognizer.load(args.run, args.fold, args.estimate_joints, not args.no_axes_check, args.branches)
     watch = Watch(recognizer, source, args.timeout)
     timeline = Timeline(
         recognizer,

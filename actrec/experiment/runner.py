@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger
 
 from actrec.console import say
@@ -134,14 +132,9 @@ def fit_fusions(plan: Plan) -> None:
 def _fuse(run: Run, fold: int, name: str, stage: StageConfig) -> None:
     fusion, data = stage.module(), BranchScores.from_run(run.root, fold)
     fusion.branches = [each for each in fusion.branches or () if each in run.manifest["branches"]]  # not those left out
-    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-    Trainer(accelerator="cpu", devices=1, max_epochs=1, **quiet).fit(fusion, data)  # type: ignore[arg-type]
+    fusion.fit(data)
     for split in ("val", "test"):
-        with torch.no_grad():
-            scores = Scores(
-                tuple((batch := data.batch(split)).ids), run.labels.names, fusion.predict_step(batch).numpy()
-            )
-        scores.save(run.stage(fold, name) / f"{split}.npz")
+        fusion.score(data, split).save(run.stage(fold, name) / f"{split}.npz")
     save_net(run.stage(fold, name), fusion.blend)
 
 

@@ -15,8 +15,8 @@ from actrec.console import progress, say
 from actrec.errors import ActrecError
 from actrec.experiment.fit import Fit, run_fit
 from actrec.experiment.launch import end_with, leave
-from actrec.experiment.training import quieten_lightning
 from actrec.training.extraction import Strategy
+from actrec.training.module import quieten_lightning
 
 _MOST_WORKERS = 8  # each holds its own torch and features, about 1 GB
 _LARGE, _WORKERS_IF_LARGE = 10_000, 2  # training clips, from which a fit takes some GB and minutes

@@ -49,7 +49,7 @@ class StageConfig:
             except ValueError as error:
                 raise ActrecError(f"{self.key}: {error}. Correct the optimizer or the lr_scheduler.") from error
 
-        if (optimizer or scheduler) and hasattr(module, "make_optimizer"):
+        if (optimizer or scheduler) and hasattr(module, "make_optimizer") and not module.closed_form:
             module.configure_optimizers = MethodType(configure_optimizers, module)
         return module
 

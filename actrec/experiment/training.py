@@ -1,10 +1,8 @@
 """Fitting one module in a folder of its own, with its curves, its checkpoints and the user's callbacks and loggers."""
 
-import logging
 import multiprocessing
 import signal
 import sys
-import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -17,21 +15,11 @@ from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.plugins import CheckpointIO
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 from pytorch_lightning.utilities.rank_zero import rank_zero_only
-from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from actrec.errors import ActrecError
 from actrec.experiment.callbacks import AtomicCheckpointIO, Curves, ResumeCheckpoint
 from actrec.experiment.stage import StageConfig, monitored
-from actrec.training.module import BaseModule
-
-
-def quieten_lightning() -> None:
-    """Its advice is about choices made here on purpose, and would repeat for every fold."""
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", category=PossibleUserWarning)
-    warnings.filterwarnings("ignore", message=".*(`? ?returned `None|directory.*exists|LeafSpec|Experiment logs)")
-    warnings.filterwarnings("ignore", message=".*(Total length of|no positive samples|was `nan`)")
+from actrec.training.module import BaseModule, quieten_lightning
 
 
 def train(

@@ -45,7 +45,6 @@ def _require_empty(folder: Path) -> None:
 
 def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
     run, extractors = recognizer.run, recognizer.extractors
-    backbones = dict.fromkeys(backbone for each in extractors.values() for backbone in each.backbones.values())
     estimators = {part for each in extractors.values() for part in vars(each).values() if isinstance(part, Estimator)}
     if recognizer.uses_joints and (recognizer.source.estimator or recognizer.estimate_joints):
         estimators.add(recognizer.estimator)
@@ -72,7 +71,7 @@ def _write(recognizer: Recognizer, folder: Path) -> dict[str, Any]:
         "joints": to_spec(recognizer.source),
         "estimate_joints": recognizer.estimate_joints,
         "pose_weights": WEIGHTS_FOLDER if estimators else None,
-        "backbones": [_backbone(folder, each) for each in backbones],
+        "backbones": [_backbone(folder, each) for each in recognizer.backbones],
         "branches": [_branch(folder, recognizer, name) for name in extractors],
         "fusion": "fusion.onnx",
         "clip_seconds": recognizer.clip_seconds,

@@ -85,7 +85,7 @@ def write_pose(path: Path, net: PoseNet) -> None:
 
 
 def write_backbone(path: Path, backbone: Backbone) -> None:
-    images = torch.zeros(2, backbone.size, backbone.size, 3, dtype=torch.uint8)
+    images = torch.from_numpy(np.stack([backbone.blank] * 2))
     encoder = load_encoder(backbone, torch.device("cpu"))
     _save(_trace(_Call(encoder), {"images": images}, ["maps", "summaries"], "crops"), path)
 

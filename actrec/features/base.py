@@ -16,7 +16,7 @@ from actrec.readers.video import Video
 from actrec.records import Skeleton
 from actrec.storage.specs import Part
 
-_STILL = 0.003  # of the features' size: what compression changes in a still picture
+STILL = 0.003  # of the features' size: what compression changes in a still picture
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,12 @@ class Sampling:
     count: int  # evenly in time; a shorter clip gives all of its own, repeated up to `count` for a "window"
     fps: float | None = None  # take frames at this rate, and `count` of them at most
     flow: bool = False  # also decode the frame after each, for its optical flow
+    multiple: int = 0  # with `fps`: take a multiple of this many frames, and never none
+
+    def taken(self, seconds: float) -> int:
+        """How many frames are taken of a clip of this length, if it has them."""
+        unit = self.multiple or 1
+        return self.count if self.fps is None else min(max(round(seconds * self.fps / unit), 1) * unit, self.count)
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,7 @@ class Extractor(Part):
     # a timeline goes without one that reads the whole "clip" from its file.
     scope: ClassVar[Literal["frame", "window", "clip"]] = "window"
     needs: ClassVar[frozenset[str]] = frozenset({"video"})  # of "video", "joints", "2D joints" and "3D joints"
+    runs_backbones: ClassVar[bool] = True  # False: it only names them, for a branch that trains them
 
     @property
     def uses_joints(self) -> bool:
@@ -92,8 +99,9 @@ class Extractor(Part):
         lacks = (self.sampling and not sample.frames) or (self.scope == "clip" and sample.video is None)
         if lacks or (self.needs - {"video"} and sample.skeleton is None):
             return {}
-        if self.scope == "window" and (sampling := self.sampling) and not sampling.fps:
-            rows = (2 * np.arange(sampling.count) + 1) * len(sample.frames) // (2 * sampling.count)
+        if self.scope == "window" and (sampling := self.sampling) and (sampling.multiple or not sampling.fps):
+            count = replace(sampling, fps=sampling.fps and 1).taken(len(sample.frames))
+            rows = (2 * np.arange(count) + 1) * len(sample.frames) // (2 * count)
             sample = replace(sample, frames=[sample.frames[row] for row in rows])
         return self.prepare(sample)
 
@@ -111,10 +119,13 @@ class Extractor(Part):
         return run
 
     def profile(self, features: np.ndarray, layout: Layout) -> list[np.ndarray]:
-        """A few vectors that sum up any number of steps, for comparing clips: their mean, and how much they change."""
+        """A few vectors that sum up any number of steps, for comparing clips: their mean, and how much they change.
+
+        With none, it does not tell unfamiliar clips.
+        """
         values = features.astype(np.float32).reshape(len(features), -1, features.shape[-1])
         change = values.std(0).mean(0) / max(np.abs(values).mean(), 1e-6)
-        return [values.mean((0, 1)), np.log(change + _STILL)]
+        return [values.mean((0, 1)), np.log(change + STILL)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -89,7 +89,7 @@ class ClipReader:
         if self.recording.video:
             wanted = [self._wanted(each.sampling) for each in extractors if each.sampling]
             if self.source.estimator and self.whole_skeleton is None and any(e.uses_joints for e in extractors):
-                wanted.append(self._pick(self.source.estimator.frames))
+                wanted.append(self._pick(Sampling(self.source.estimator.frames)))
             self._decode(np.concatenate(wanted) if wanted else np.empty(0, int))
         return {extractor: extractor.inputs(self.sample(extractor)) for extractor in extractors}
 
@@ -102,7 +102,7 @@ class ClipReader:
 
     def _sampled(self, sampling: Sampling, skeleton: Skeleton | None) -> list[Frame]:
         self._decode(self._wanted(sampling))
-        indices = self._pick(sampling.count, sampling.fps)
+        indices = self._pick(sampling)
         for index, after in zip(indices, self._following(indices), strict=True):
             frame = self._frames.setdefault(index, Frame(self._pictures[index], None))
             frame.following = self._pictures.get(after)
@@ -138,7 +138,7 @@ class ClipReader:
         return self._cut(self.whole_skeleton) if self.whole_skeleton else None
 
     def _estimate(self, estimator: Estimator) -> Skeleton:
-        indices, repeats = np.unique(self._pick(estimator.frames), return_inverse=True)
+        indices, repeats = np.unique(self._pick(Sampling(estimator.frames)), return_inverse=True)
         self._decode(indices)
         frames = [self._pictures[index] for index in indices]
         height, width = frames[0].shape[:2]
@@ -170,16 +170,16 @@ class ClipReader:
         exact = rows * video.total / count - video.first if skeleton.frames is None else place(rows)
         return replace(skeleton.take(rows), frames=place(rows), times=_seconds_at(video, exact))
 
-    def _pick(self, frames: int, fps: float | None = None) -> np.ndarray:
-        count = len(self.video) if fps is None else max(round(self.video.duration * fps), 1)
-        return self.video.at(spread_times(self.video.duration, min(frames, count)))
+    def _pick(self, sampling: Sampling) -> np.ndarray:
+        count = sampling.taken(self.video.duration)
+        return self.video.at(spread_times(self.video.duration, count if sampling.fps else min(count, len(self.video))))
 
     def _following(self, indices: np.ndarray) -> np.ndarray:
         later = self.video.at(self.video.times[indices] + flow.INTERVAL * 1.01)
         return np.minimum(np.maximum(later, indices + 1), len(self.video) - 1)
 
     def _wanted(self, sampling: Sampling) -> np.ndarray:
-        indices = self._pick(sampling.count, sampling.fps)
+        indices = self._pick(sampling)
         return np.concatenate([indices, self._following(indices)]) if sampling.flow else indices
 
     def _decode(self, indices: np.ndarray) -> None:

@@ -1,6 +1,8 @@
 """Running backbones and extractors' networks in torch."""
 
+import math
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -12,11 +14,13 @@ from torch import Tensor, nn
 from actrec.errors import ActrecError
 from actrec.features.backbones import Backbone
 from actrec.features.backbones.encoder import load_encoder
+from actrec.features.backbones.precision import cpu_precision
 from actrec.features.backbones.sizes import require_size
 from actrec.features.base import Extractor
 from actrec.features.batch import Backend
 
 _loading = threading.Lock()
+_AUTOCASTS: dict[str, list[torch.dtype | None]] = {"16-mixed": [torch.float16, None], "bf16": [torch.bfloat16]}
 
 
 @dataclass(frozen=True)
@@ -25,10 +29,11 @@ class TorchBackend(Backend):
 
     device: torch.device
 
-    @property
-    def precision(self) -> str:
-        """The backbones' arithmetic. Features differ by it, so it is a part of their cache key."""
-        return "16-mixed" if self.device.type == "cuda" else "32"
+    def precision(self, backbones: Iterable[Backbone]) -> str:
+        """Their arithmetic. Features differ by it, so it is a part of their cache key."""
+        if self.device.type != "cpu":
+            return "16-mixed" if self.device.type == "cuda" else "32"
+        return cpu_precision() if any(each.takes_low_precision for each in backbones) else "32"
 
     def place(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array).to(self.device, non_blocking=self.device.type == "cuda")
@@ -37,10 +42,11 @@ class TorchBackend(Backend):
     def encode(self, backbone: Backbone, images: np.ndarray) -> list[Tensor]:
         """Pictures that overflow float16 are run again in float32."""
         with _loading:
-            encoder = load_encoder(backbone, self.device)
-        batches = self.place(images).split(40 if self.device.type == "cpu" else 256)
-        for mixed in dict.fromkeys([self.precision == "16-mixed", False]):
-            with torch.autocast(self.device.type, torch.float16, enabled=mixed):
+            encoder = load_encoder(backbone, self.device, precision := self.precision([backbone]))
+        pictures = 40 if self.device.type == "cpu" else 256
+        batches = self.place(images).split(max(pictures // math.prod(images.shape[1:-3]), 1))
+        for kind in _AUTOCASTS.get(precision, [None]):
+            with torch.autocast(self.device.type, kind, enabled=kind is not None):
                 outputs = [torch.cat(parts).float() for parts in zip(*map(encoder, batches), strict=True)]
             if all(each.isfinite().all() for each in outputs):
                 return outputs

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from actrec.errors import ActrecError
+from actrec.features.batch import NO_FEATURES
 from actrec.inference.probabilities import Probabilities
 from actrec.layers.blend import Blend
 from actrec.layers.saving import load_classifier, load_net
@@ -16,11 +17,18 @@ from actrec.storage.files import read_json
 
 
 class FoldModel:
-    def __init__(self, run: Run, fold: int) -> None:
-        """Its blend is the stage named "fusion", or else the last fusion, or else the plain mean."""
+    def __init__(self, run: Run, fold: int, subset: Sequence[str] = ()) -> None:
+        """Its blend is the stage named "fusion", or else the last fusion, or else the plain mean.
+
+        That of a `subset` of the branches is fitted now, from their saved validation scores.
+        """
         labels, fusions, branches = run.labels, run.manifest["fusions"], tuple(run.manifest["branches"])
         plain = Blend(classes=len(labels.names), multilabel=labels.multilabel, branches=branches)
         self.blend = cast(Blend, load_net(run.stage(fold, main_stage(fusions)))) if fusions else plain
+        if subset and set(subset) != set(self.blend.branches):
+            from actrec.fusion import BranchScores, refit  # late: nothing else in prediction needs Lightning
+
+            self.blend = refit(run, BranchScores.from_run(run.root, fold), subset).blend
         self.classifiers = {}
         for name in self.blend.branches:
             receipt = run.stage(fold, name) / RECEIPT
@@ -32,7 +40,7 @@ class FoldModel:
         """(1, branches, classes), with NaN where a branch abstains."""
         logits = torch.full((1, len(self.blend.branches), self.blend.classes), torch.nan)
         for index, name in enumerate(self.blend.branches):
-            if name in self.classifiers and len(values := features[name]):
+            if name in self.classifiers and len(values := features.get(name, NO_FEATURES)):
                 logits[:, index] = self.classifiers[name](torch.from_numpy(values)[None], torch.tensor([len(values)]))
         return logits
 
@@ -40,12 +48,14 @@ class FoldModel:
 class Ensemble:
     """The mean of the folds' probabilities, or one fold's."""
 
-    def __init__(self, run: Run, fold: int | None = None) -> None:
+    def __init__(self, run: Run, fold: int | None = None, subset: Sequence[str] = ()) -> None:
+        if unknown := set(subset) - set(known := run.manifest["branches"]):
+            raise ActrecError(f"{run.root} has no branch {min(unknown)!r}. Choose from {','.join(known)}.")
         folds = range(len(run.manifest["folds"]))
         if fold is not None and fold not in folds:
             named = ", ".join(f"{number} ({name})" for number, name in enumerate(run.manifest["folds"]))
             raise ActrecError(f"{run.root} has no fold {fold}. Its folds are {named}.")
-        self.models = [FoldModel(run, number) for number in (folds if fold is None else [fold])]
+        self.models = [FoldModel(run, number, subset) for number in (folds if fold is None else [fold])]
         self.branches = self.models[0].blend.branches
 
     @torch.inference_mode()

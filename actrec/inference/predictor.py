@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from actrec.errors import BadFile
+from actrec.features.backbones import Backbone
 from actrec.features.base import Extractor
 from actrec.features.batch import Backend
 from actrec.features.clip import ClipReader, JointSource
@@ -59,6 +60,12 @@ class Predictor:
     @cached_property
     def uses_joints(self) -> bool:
         return bool(self.source.layout) and any(each.uses_joints for each in self.extractors.values())
+
+    @property
+    def backbones(self) -> list[Backbone]:
+        """Those that the extractors run."""
+        running = (each for each in self.extractors.values() if each.runs_backbones)
+        return list(dict.fromkeys(backbone for each in running for backbone in each.backbones.values()))
 
     @property
     def reads_skeletons(self) -> bool:

@@ -1,5 +1,6 @@
 """Naming the action in a clip, with a finished run."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -18,10 +19,15 @@ class Recognizer(Predictor):
     ensemble: Ensemble
 
     def __init__(
-        self, run: Run, fold: int | None = None, estimate_joints: bool = False, check_axes: bool = True
+        self,
+        run: Run,
+        fold: int | None = None,
+        estimate_joints: bool = False,
+        check_axes: bool = True,
+        branches: Sequence[str] = (),
     ) -> None:
         self.run, self.labels, self.estimate_joints = run, run.labels, estimate_joints
-        self.ensemble = Ensemble(run, fold)
+        self.ensemble = Ensemble(run, fold, branches)
         self.folds = range(len(self.ensemble.models)) if fold is None else [fold]
         self.extractors = {name: from_spec(run.manifest["branches"][name]) for name in self.ensemble.branches}
         self.source = restored(from_spec(run.manifest["joints"]), run.root)
@@ -34,7 +40,12 @@ class Recognizer(Predictor):
 
     @classmethod
     def load(
-        cls, run: Path | str, fold: int | None = None, estimate_joints: bool = False, check_axes: bool = True
+        cls,
+        run: Path | str,
+        fold: int | None = None,
+        estimate_joints: bool = False,
+        check_axes: bool = True,
+        branches: Sequence[str] = (),
     ) -> "Recognizer":
         """Open a finished run, or a branch's Lightning checkpoint.
 
@@ -43,7 +54,8 @@ class Recognizer(Predictor):
             fold: Use one fold's model, counted from 0. None: the mean of all folds.
             estimate_joints: Let a model that learnt from skeleton files take joints estimated from a video.
             check_axes: Refuse a skeleton file that seems to have other axes than the training files.
+            branches: Use only these, with their fusion fitted again from the saved validation scores.
         """
         path = Path(run).expanduser()
         opened = UnpackedRun(path) if path.suffix == ".ckpt" and not path.is_dir() else Run.finished(run)
-        return cls(opened, fold, estimate_joints, check_axes)
+        return cls(opened, fold, estimate_joints, check_axes, branches)

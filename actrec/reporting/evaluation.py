@@ -17,8 +17,11 @@ from actrec.training.catalog import read_catalog
 from actrec.training.history import Learnt, content_of, learnt_by_fold, match_classes
 
 
-def evaluate(run: Run, overrides: Sequence[str], fold: int | None = None, check_axes: bool = True) -> dict[str, Any]:
-    recognizer, by_fold, labels = Recognizer(run, fold, check_axes=check_axes), learnt_by_fold(run), run.labels
+def evaluate(
+    run: Run, overrides: Sequence[str], fold: int | None = None, check_axes: bool = True, branches: Sequence[str] = ()
+) -> dict[str, Any]:
+    recognizer = Recognizer(run, fold, check_axes=check_axes, branches=branches)
+    by_fold, labels = learnt_by_fold(run), run.labels
     learnt = Learnt(clip for each in by_fold for clip in each.clips) if fold is None else by_fold[fold]
     data = choose_data(run, overrides)
     catalog = read_catalog(data)

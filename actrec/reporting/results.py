@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from actrec.inference.cost import cost_of
 from actrec.metrics import measure, metric_name
 from actrec.records import Labels
 from actrec.reporting.classes import balanced_accuracy, class_scores
@@ -64,7 +65,7 @@ class Outcome:
         return class_scores(pooled.logits, self.targets(pooled.ids), self.labels)
 
 
-def summarise(run: Run) -> dict[str, Any]:
+def summarise(run: Run, cost: dict[str, Any]) -> dict[str, Any]:
     outcome, manifest = Outcome(run), run.manifest
     tests = {stage: outcome.test(stage) for stage in outcome.stages}
     found, expected = manifest["found_clips"], manifest["expected_clips"]
@@ -86,6 +87,10 @@ def summarise(run: Run) -> dict[str, Any]:
         "seconds": {"extraction": round(manifest["extraction_seconds"], 1)}
         | {branch: _seconds(run, branch) for branch in manifest["branches"]},
     }
+    measured = {name for part in cost["parts"] for name in part["branches"]}  # those that the run predicts with
+    needs = {name: [name] for name in measured} | {main_stage(manifest["fusions"] or ["fusion"]): list(measured)}
+    per_clip = {stage: cost_of(cost, needs[stage]) if stage in needs else None for stage in outcome.stages}
+    results |= {"seconds_per_clip": per_clip, "cost": cost}
     if results["duplicate_test_clips"]:
         results["scores_without_duplicates"] = {stage: outcome.score(outcome.test(stage, False)) for stage in tests}
     return results | {key: manifest[key] for key in ("synthetic", "left_out", "skipped", "notes")}
@@ -117,5 +122,7 @@ def print_results(results: dict[str, Any]) -> None:
         "coverage": "coverage",
     }
     columns = {title: results[key] for key, title in titles.items() if key in results}
+    costs = results["seconds_per_clip"].items()
+    columns["s a clip"] = {stage: None if seconds is None else f"{seconds:.3f}" for stage, seconds in costs}
     folds = f" in {len(results['folds'])} folds" if len(results.get("folds", ())) > 1 else ""
     print_scores(f"test clips{folds}", results, columns, caveats(results))

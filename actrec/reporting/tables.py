@@ -34,5 +34,6 @@ def print_scores(title: str, results: dict[str, Any], columns: dict[str, Any], l
     print_table(f"{main_stage(stages)}, by class", ["", "clips", "precision", "recall"], rows, lines)
 
 
-def percent(value: float | None) -> str:
-    return "–" if value is None else f"{100 * value:.1f}"
+def percent(value: float | str | None) -> str:
+    """Text stays as it is."""
+    return "–" if value is None else value if isinstance(value, str) else f"{100 * value:.1f}"

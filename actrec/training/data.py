@@ -8,8 +8,9 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
+from joblib import cpu_count
 from pytorch_lightning import LightningDataModule
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from actrec.errors import ActrecError, require_within
 from actrec.features.base import Extractor
@@ -21,6 +22,7 @@ from actrec.training.extraction import ONE_CPU, Strategy
 from actrec.training.prepared import PreparedData
 
 _LOADING = {"val_parts", "val_rounds", "refit", "batch_size", "epoch_clips", "num_workers"}  # no part of a scan
+_MOST_DECODERS = 8  # for each GPU
 
 
 @dataclass(kw_only=True, eq=False)
@@ -41,7 +43,7 @@ class ActionData(LightningDataModule):
         refit: Once fusion has its validation scores, train each branch again on all training clips.
         batch_size: Clips in a batch.
         epoch_clips: An epoch repeats a smaller training set until it has drawn this many clips.
-        num_workers: Processes that decode clips for extraction, and that load batches too large to hold in memory.
+        num_workers: Processes that decode clips, and that load batches too large to hold in memory.
     """
 
     root: Path | None = None
@@ -135,16 +137,26 @@ class ActionData(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader:
         draws = max(len(self.train_set), self.epoch_clips)
+        decoded, workers = self._decoded(), self.num_workers
+        if decoded and not workers and self.trainer and self.trainer.strategy.root_device.type != "cpu":
+            workers = min(max(cpu_count() // self.trainer.num_devices, 1), _MOST_DECODERS)
         return LateLoader(
-            self.train_set,
+            decoded or self.train_set,
             batch_size=self.batch_size,
-            sampler=RepeatSampler(len(self.train_set), draws, torch.initial_seed()),
+            sampler=RepeatSampler(len(self.train_set), draws, torch.initial_seed(), numbered=bool(decoded)),
             collate_fn=already_batched,  # type: ignore[arg-type]
             drop_last=draws >= 8 * self.batch_size,  # a last batch of a few clips is a noisy step
-            num_workers=self.num_workers,
-            persistent_workers=self.num_workers > 0,
+            num_workers=workers,
+            persistent_workers=workers > 0,
             generator=torch.Generator(),  # starting workers must not move the global one
         )
+
+    def _decoded(self) -> Dataset | None:
+        """The training set of a branch that reads the videos itself."""
+        if not (make := getattr(self.trainer and self.trainer.lightning_module, "training_set", None)):
+            return None
+        recordings = {each.id: each for each in self.prepared.catalog.recordings}
+        return make(self.train_set, [recordings[clip] for clip in self.train_set.ids])
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:
         return self.in_order(self.val_set) if self.val_set else []

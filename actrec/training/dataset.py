@@ -100,10 +100,11 @@ class RepeatSampler(Sampler[int]):
     """`draws` indices an epoch, from as many shuffled passes over the clips as that takes.
 
     The order depends on the seed and the epoch alone, so every rank and a resumed fit see the same.
+    `numbered` adds a multiple of `clips` to each index, which no other draw of the fit has.
     """
 
-    def __init__(self, clips: int, draws: int, seed: int) -> None:
-        self.clips, self.draws, self.seed, self.epoch = clips, draws, seed, 0
+    def __init__(self, clips: int, draws: int, seed: int, numbered: bool = False) -> None:
+        self.clips, self.draws, self.seed, self.numbered, self.epoch = clips, draws, seed, numbered, 0
 
     def __len__(self) -> int:
         return self.draws
@@ -114,4 +115,5 @@ class RepeatSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         random = np.random.default_rng([self.seed, self.epoch])
         passes = [random.permutation(self.clips) for _ in range(0, self.draws, self.clips)]
-        return iter(np.concatenate(passes)[: self.draws].tolist())
+        numbers = self.numbered * (self.epoch * self.draws + np.arange(self.draws))
+        return iter((np.concatenate(passes)[: self.draws] + self.clips * numbers).tolist())

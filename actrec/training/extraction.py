@@ -81,8 +81,8 @@ class _Job:
 
     def _recipe(self, extractor: Extractor) -> str:
         """The precision counts only for an extractor that runs weights."""
-        weights = extractor.fingerprint()
-        return digest(to_spec(extractor), weights and [weights, self.backend.precision], *own_code(type(extractor)))
+        weights, precision = extractor.fingerprint(), self.backend.precision(extractor.backbones.values())
+        return digest(to_spec(extractor), weights and [weights, precision], *own_code(type(extractor)))
 
     def entry(self, extractor: Extractor, recording: Recording) -> Path:
         metadata = self.catalog.metadata[recording.id]

@@ -1,13 +1,16 @@
 """What actrec's LightningModules share: hyperparameters, rebuilding from weights, and the optimiser."""
 
 import json
+import logging
 import time
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal
 
 import torch
 from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities.warnings import PossibleUserWarning
 from timm.optim import param_groups_weight_decay
 from timm.scheduler import CosineLRScheduler
 from torch import Tensor
@@ -15,8 +18,30 @@ from torch import Tensor
 from actrec.errors import ActrecError, require_within
 from actrec.storage.specs import from_spec, to_spec
 
-_COUNTS = {"blocks", "frames", "gap", "grid", "hidden", "layers", "size", "views", "width", "window"}
+_COUNTS = {
+    "blocks",
+    "crop_size",
+    "frames",
+    "num_frames",
+    "gap",
+    "grid",
+    "hidden",
+    "layers",
+    "size",
+    "views",
+    "width",
+    "window",
+}
 _WARM_UP = 0.1  # of the steps
+
+
+def quieten_lightning() -> None:
+    """Its advice is about choices made here on purpose, and would repeat for every fold."""
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", message=".*(`? ?returned `None|directory.*exists|LeafSpec|Experiment logs)")
+    warnings.filterwarnings("ignore", message=".*(Total length of|no positive samples|was `nan`)")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -83,10 +108,15 @@ class GradientModule(BaseModule):
     weight_decay: float = 0.05
     optimizer: Literal["adamw", "adam"] = "adamw"
 
-    def make_optimizer(self) -> torch.optim.Optimizer:
+    def parameter_groups(self) -> list[dict[str, Any]]:
         if self.optimizer == "adam":
-            return torch.optim.Adam(self.parameters(), self.lr, weight_decay=self.weight_decay, foreach=True)
-        groups = param_groups_weight_decay(self, self.weight_decay)
+            return [{"params": self.parameters(), "weight_decay": self.weight_decay}]
+        return param_groups_weight_decay(self, self.weight_decay)
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        groups = self.parameter_groups()
+        if self.optimizer == "adam":
+            return torch.optim.Adam(groups, self.lr, foreach=True)
         # Lightning cannot clip the gradients of a fused optimiser under mixed precision.
         fused = self.trainer.precision == "32-true" or not self.trainer.gradient_clip_val
         return torch.optim.AdamW(groups, self.lr, fused=fused)
@@ -96,9 +126,8 @@ class GradientModule(BaseModule):
         if self.optimizer == "adam" or not 1 < steps < float("inf"):
             return optimizer
         warm_up: Any = max(_WARM_UP * steps, 1)  # timm takes a fraction of a step too
-        schedule = CosineLRScheduler(
-            optimizer, int(steps), warmup_t=warm_up, warmup_lr_init=self.lr / warm_up, t_in_epochs=False
-        )
+        first = min(group["lr"] for group in optimizer.param_groups) / warm_up
+        schedule = CosineLRScheduler(optimizer, int(steps), warmup_t=warm_up, warmup_lr_init=first, t_in_epochs=False)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_train_start(self) -> None:

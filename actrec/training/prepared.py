@@ -23,7 +23,7 @@ from actrec.training.splits import require_two_classes, split_clips
 if TYPE_CHECKING:
     from actrec.training.data import ActionData
 
-_LONG = 3  # times the median clip: a longer one is predicted by windows, unless training had such clips too
+LONG = 3  # times the median clip: a longer one is predicted by windows, unless training had such clips too
 
 
 class PreparedData:
@@ -83,7 +83,7 @@ class PreparedData:
         """The median clip's, and that past which a clip is long."""
         seconds = [self.catalog.metadata[each.id].seconds for each in self.catalog.recordings]
         median = float(np.median(seconds))
-        return {"clip_seconds": median, "long_seconds": max(_LONG * median, float(np.quantile(seconds, 0.99)))}
+        return {"clip_seconds": median, "long_seconds": max(LONG * median, float(np.quantile(seconds, 0.99)))}
 
     @cached_property
     def axes(self) -> Axes:

@@ -46,6 +46,8 @@ def fit_neighbours(
         best: dict[object, tuple[str, Neighbours]] = {}
         for extractor, name in distinct.items():
             clips = _sample(splits, [clip for clip in fold.train if clip in features[extractor].paths], _MOST_PROFILES)
+            if not clips or not profiles(name, clips[0])[0]:
+                continue
             found = [(splits.row[clip], profile) for clip in clips for profile in profiles(name, clip)]
             rows, kind = [row for row, _ in found], (extractor.needs, extractor.scope == "clip")
             groups = splits.groups[rows] if len(set(splits.groups[rows])) > 1 else np.array(rows)

@@ -20,7 +20,7 @@ DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 MOBILENET = "mobilenetv3_large_100.ra_in1k"
 GOOGLENET = "googlenet"  # torchvision's; every other name is timm's
 GOOGLENET_URL = "https://download.pytorch.org/models/googlenet-1378be20.pth"
-_HUB = "hf-hub:"
+HUB_PREFIX = "hf-hub:"
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ class Backbone(Part):
         return re.sub(r"[^\w.-]", "_", f"{self.name}-{self.size}{'' if self.pretrained else '-random'}")
 
     @property
+    def takes_low_precision(self) -> bool:
+        """Whether it runs in bfloat16 or int8 on a CPU."""
+        return False
+
+    @property
     def blank(self) -> np.ndarray:
         """A grey input."""
         return np.full((self.size, self.size, 3), 128, np.uint8)
@@ -59,6 +64,10 @@ class Backbone(Part):
         if self.name != GOOGLENET:
             timm_config(self.name)
         return version("torch") + version("timm")
+
+    def like(self, other: "Backbone") -> "Backbone":
+        """With the weights and the readout of a stored backbone."""
+        return replace(self, pin=other.pin, readout=other.readout)
 
     def pinned(self) -> "Backbone":
         """Tied to the weights that its name gives on this machine, unless it is tied to some already."""
@@ -94,9 +103,11 @@ def create_timm_model(name: str, size: int, pretrained: bool, pin: Pin | None = 
 def timm_config(name: str, pin: Pin | None = None) -> Any:
     """timm's `PretrainedCfg` for a name in its registry, or for hf-hub:OWNER/REPOSITORY[@REVISION]."""
     timm = import_timm()
-    if name.startswith(_HUB):
+    if name.startswith(HUB_PREFIX):
         try:
-            config, architecture, _ = timm.models.load_model_config_from_hf(_exact_name(name, pin).removeprefix(_HUB))
+            config, architecture, _ = timm.models.load_model_config_from_hf(
+                _exact_name(name, pin).removeprefix(HUB_PREFIX)
+            )
             if timm.is_model(architecture):
                 return timm.models.PretrainedCfg(**config)
         except (KeyError, TypeError, ValueError):
@@ -111,7 +122,7 @@ def timm_config(name: str, pin: Pin | None = None) -> Any:
         config = None
     if config is None:
         raise ActrecError(
-            f"timm has no backbone named {name!r}. Use a name such as {DINOV2}, or {_HUB}OWNER/REPOSITORY."
+            f"timm has no backbone named {name!r}. Use a name such as {DINOV2}, or {HUB_PREFIX}OWNER/REPOSITORY."
         )
     return config
 
@@ -129,14 +140,14 @@ def weights_file(name: str, pin: Pin | None = None) -> Path:
 
 def _exact_name(name: str, pin: Pin | None) -> str:
     """A hub name with its commit, which timm then finds on this machine without asking the hub."""
-    if not name.startswith(_HUB):
+    if not name.startswith(HUB_PREFIX):
         return name
-    return f"{_HUB}{_hub_source(name)[0]}@{_hub_file(name, 'config.json', pin).parent.name}"
+    return f"{HUB_PREFIX}{_hub_source(name)[0]}@{_hub_file(name, 'config.json', pin).parent.name}"
 
 
 def _hub_source(name: str) -> tuple[str, str | None]:
     """The repository that a name stands for, and the revision if it gives one."""
-    source = name.removeprefix(_HUB) if name.startswith(_HUB) else timm_config(name).hf_hub_id
+    source = name.removeprefix(HUB_PREFIX) if name.startswith(HUB_PREFIX) else timm_config(name).hf_hub_id
     if not source:
         raise ActrecError(f"timm has no weights for {name}. Choose another backbone, or set `pretrained` to false.")
     repository, _, revision = source.partition("@")

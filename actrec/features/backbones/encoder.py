@@ -9,6 +9,9 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from actrec.features.backbones import GOOGLENET, Backbone, create_timm_model, weights_file
+from actrec.features.backbones.precision import lower_precision
+from actrec.features.backbones.video import VideoBackbone
+from actrec.features.backbones.video_encoders import FrameEncoder, video_encoder
 
 
 class Encoder(nn.Module):
@@ -50,15 +53,23 @@ class Encoder(nn.Module):
         return maps, maps.mean((1, 2))
 
 
-@cache
-def load_encoder(backbone: Backbone, device: torch.device) -> Encoder:
+def build_encoder(backbone: Backbone) -> nn.Module:
+    """Random weights are the same in every process."""
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
+        if isinstance(backbone, VideoBackbone) and not backbone.is_timm:
+            return video_encoder(backbone)
         if backbone.name == GOOGLENET:
             from actrec.features.backbones.googlenet import GoogLeNetFeatures  # late: torchvision imports slowly
 
             model: Any = GoogLeNetFeatures(weights_file(GOOGLENET, backbone.pin) if backbone.pretrained else None)
         else:
             model = create_timm_model(backbone.name, backbone.size, backbone.pretrained, backbone.pin, num_classes=0)
-    encoder = Encoder(model.to(memory_format=torch.channels_last), backbone.readout)
-    return encoder.eval().requires_grad_(False).to(device)
+    model = model.to(memory_format=torch.channels_last)
+    return FrameEncoder(model) if isinstance(backbone, VideoBackbone) else Encoder(model, backbone.readout)
+
+
+@cache
+def load_encoder(backbone: Backbone, device: torch.device, precision: str = "32") -> nn.Module:
+    lower_precision(encoder := build_encoder(backbone).eval().requires_grad_(False), precision)
+    return encoder.to(device)

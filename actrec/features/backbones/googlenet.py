@@ -1,4 +1,4 @@
-"""Paper A's backbone. timm lacks it, so torchvision's is given the two members of a timm model that we use."""
+"""Paper A's backbone. timm lacks it, so torchvision's is given the members of a timm model that we use."""
 
 from itertools import takewhile
 from pathlib import Path
@@ -12,6 +12,7 @@ from torchvision.models import GoogLeNet
 class GoogLeNetFeatures(nn.Module):
     # The weights were ported from TensorFlow, and take pixels from −1 to 1.
     pretrained_cfg: ClassVar = {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}
+    num_features = 1024
 
     def __init__(self, weights: Path | None) -> None:
         super().__init__()
@@ -26,3 +27,6 @@ class GoogLeNetFeatures(nn.Module):
     def forward_features(self, images: Tensor) -> Tensor:
         """(N, 3, 224, 224) to the last convolution's (N, 1024, 7, 7)."""
         return self.layers(images)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.forward_features(images).mean((2, 3))

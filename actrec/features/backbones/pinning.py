@@ -20,7 +20,7 @@ def inherit_backbones(extractors: Mapping[str, Extractor], stored: Mapping[str, 
         earlier = next(iter(stored[branch].backbones.values()), None) if branch in stored else None
         for name, own in extractor.backbones.items():
             if like := known.get((own.name, own.pretrained), earlier):
-                extractor = replace(extractor, **{name: replace(own, pin=like.pin, readout=like.readout)})
+                extractor = replace(extractor, **{name: own.like(like)})
         return extractor
 
     return {branch: inherit(branch, extractor) for branch, extractor in extractors.items()}

@@ -7,6 +7,7 @@ from safetensors import SafetensorError
 
 from actrec.errors import ActrecError
 from actrec.features.backbones import GOOGLENET, Backbone, timm_config, weights_file
+from actrec.features.backbones.video import VideoBackbone
 
 _STEP = 32  # the deepest stride of most networks
 
@@ -15,6 +16,10 @@ def require_size(backbone: Backbone, trial: Callable[[int], object]) -> None:
     """`trial` builds the network for a size and runs it. timm does not say which sizes work, so they are tried."""
     if not (cause := _failure(backbone, trial, backbone.size)):
         return
+    if isinstance(backbone, VideoBackbone) and not backbone.is_timm:
+        raise ActrecError(
+            f"{backbone.name} cannot run ({cause}). Leave num_frames and crop_size unset, or choose another."
+        )
     own = 224 if backbone.name == GOOGLENET else timm_config(backbone.name, backbone.pin).input_size[-1]
     rounded = max(-(-backbone.size // _STEP), 1) * _STEP
     for size in dict.fromkeys([rounded, own]):

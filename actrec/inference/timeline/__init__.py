@@ -103,6 +103,7 @@ class Timeline:
         samplings = {each: each.sampling for each in self._extractors if each.sampling}
         spans = {"frame": typical, "window": self.window}  # the seconds that `count` frames are spread over
         rates = {each: sampling.fps or sampling.count / spans[each.scope] for each, sampling in samplings.items()}
+        rates = {each: max(rate, samplings[each].multiple / self.window) for each, rate in rates.items()}
         poses = min(estimator.frames / typical if estimator else math.inf, _MOST_POSES)
         rate = max([SKELETON_FPS if recorded else poses if self._find else 0, *rates.values()])
         self._ticking = Metronome(rate, 0.001)

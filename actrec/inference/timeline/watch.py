@@ -50,5 +50,5 @@ class Watch:
 
     def _load_backbones(self) -> None:
         """Before a live source is opened, as its first seconds would be lost."""
-        for backbone in {b for each in self.recognizer.extractors.values() for b in each.backbones.values()}:
+        for backbone in self.recognizer.backbones:
             self.recognizer.backend.encode(backbone, backbone.blank[None])

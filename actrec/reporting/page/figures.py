@@ -12,11 +12,12 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 from sklearn.metrics import precision_recall_curve
 
 from actrec.reporting.analysis import Analysis
 from actrec.reporting.curves import Curve, mean_curve
+from actrec.reporting.sheets import Sheet
 
 _INK, _GREY, _GRID, _BLUE, _ORANGE = "#1c2733", "#66727f", "#e6eaee", "#2166ac", "#d9730d"
 _STYLE = {
@@ -39,6 +40,7 @@ _STYLE = {
     "ytick.major.size": 0,
 }
 _LONGEST_NAME = 18
+_LEAST_SECONDS = 1e-4  # the axis is logarithmic
 P = ParamSpec("P")
 
 
@@ -80,6 +82,24 @@ def scores(names: Sequence[str], bars: Sequence[tuple[Analysis, str]]) -> Axes:
     axes.set(xlim=(max(low, 0), min(high, 100)), ylim=(len(bars) - 0.5, -0.5), xlabel=f"test {metrics}, %")
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.grid(False, axis="y")
+    return axes
+
+
+@_svg
+def cost(analysis: Analysis, subsets: Sheet) -> Axes:
+    """Each branch alone, and the subsets by their row in the table."""
+    axes, results = _axes(4.6, 3.3), analysis.results
+    for branch in analysis.weights:
+        place = max(results["seconds_per_clip"][branch], _LEAST_SECONDS), 100 * (results["scores"][branch] or 0)
+        axes.plot(*place, "o", color=_BLUE, markersize=4, alpha=0.6)
+    places = np.array([(row[2], row[4]) for row in subsets.rows], float).clip(min=_LEAST_SECONDS)
+    axes.plot(*places.T, "o-", color=_ORANGE, markersize=12, lw=1.2, clip_on=False)
+    for row, (seconds, score) in zip(subsets.rows, places, strict=True):
+        axes.text(seconds, score, str(row[0]), color="white", ha="center", va="center_baseline", size=8, weight="bold")
+    axes.set(xscale="log", xlabel="seconds a clip", ylabel=f"test {results['metric']}, %")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
     return axes
 
 

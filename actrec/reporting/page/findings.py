@@ -6,6 +6,7 @@ import numpy as np
 
 from actrec.reporting.analysis import Analysis
 from actrec.reporting.sheets import Cell, Sheet, points
+from actrec.reporting.subsets import best_subsets
 
 NO_ANSWER = "(no answer)"
 _MOST_PAIRS = 10
@@ -23,6 +24,12 @@ def run_sheets(analysis: Analysis) -> dict[str, Sheet]:
         "pairs": _pairs(analysis),
         "folds": _folds(analysis),
     }
+    if subsets := best_subsets(analysis):
+        rows: list[list[Cell]] = [
+            [number, ", ".join(each.branches), each.seconds, points(each.validation), points(each.test)]
+            for number, each in enumerate(subsets, 1)
+        ]
+        sheets["subsets"] = Sheet(["subset", "branches", "seconds a clip", "validation", "test"], rows)
     return sheets | ({"added": _by_class(analysis, added), "lost": _by_class(analysis, lost)} if added else {})
 
 
@@ -52,12 +59,17 @@ def _scores(analysis: Analysis) -> Sheet:
         "weight": analysis.weights,
     }
     known = {title: each for title, each in shares.items() if each and set(each.values()) != {None}}
-    columns = {results["metric"]: results["scores"]} | known
+    columns, costs = {results["metric"]: results["scores"]} | known, results.get("seconds_per_clip", {})
     rows = [
-        [stage, *(points(each.get(stage)) for each in columns.values()), results["seconds"].get(stage)]
+        [
+            stage,
+            *(points(each.get(stage)) for each in columns.values()),
+            results["seconds"].get(stage),
+            costs.get(stage),
+        ]
         for stage in analysis.stages
     ]
-    return Sheet(["stage", *columns, "seconds"], rows)
+    return Sheet(["stage", *columns, "seconds", "seconds a clip"], rows)
 
 
 def _by_class(analysis: Analysis, columns: dict[str, np.ndarray]) -> Sheet:

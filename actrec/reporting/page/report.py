@@ -20,7 +20,7 @@ from actrec.reporting.page.findings import clip_sheet, run_sheets
 from actrec.reporting.results import caveats
 from actrec.reporting.sheets import Sheet, points
 from actrec.runs import Run
-from actrec.storage.files import require_writable, scratch_for
+from actrec.storage.files import read_json, require_writable, scratch_for
 from actrec.storage.run_files import report_files, report_output, tables_folder
 
 
@@ -36,6 +36,8 @@ class Chapter:
     @classmethod
     def read(cls, run: Run, examples: int) -> "Chapter":
         try:
+            if not read_json(run.results_file)["test_clips"]:
+                raise BadFile(run.root, "it has no test clips to report on", "Score it with `actrec evaluate`")
             analysis = Analysis(run)
             config = yaml.safe_dump(yaml.safe_load(run.config_file.read_bytes()), sort_keys=False, allow_unicode=True)
         except (OSError, ValueError, EOFError, BadZipFile, yaml.YAMLError) as error:

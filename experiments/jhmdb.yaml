@@ -1,0 +1,3 @@
+# JHMDB, on its three splits.
+extends: folder
+data: {class_path: data_modules.JHMDB}
