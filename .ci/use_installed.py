@@ -65,8 +65,10 @@ def predict_and_export(name: str) -> dict:
 
 
 def use_fast() -> None:
+    """It trains in the CPU's own precision. An export runs in float32, and is compared with that."""
     run("actrec", "experiment", "fast", "--out=fast", "--workers=1", "--no-report", *DATA, *BRIEF)
     assert read_json("fast/results.json")["test_clips"] == 12
+    os.environ["ACTREC_PRECISION"] = "32"
     predict_and_export("fast")
 
 
@@ -78,7 +80,7 @@ def use_every_branch() -> None:
     assert len(list(Path("models").glob("*.tflite"))) == 2
     assert Path("all/report.html").is_file() and any(Path("all").rglob("*.wandb"))
     votes = predict_and_export("all")["votes"]
-    assert votes["pose"] and len(votes) == 9, votes  # with no pose found, that branch would abstain
+    assert votes["pose"] and len(votes) == 10, votes  # with no pose found, that branch would abstain
     run("actrec", "timeline", "all", CLIP, "--render=labelled.mp4")
     assert actrec.read_frames("labelled.mp4", [0, 5]).std() > 0
 

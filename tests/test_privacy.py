@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from actrec.features.backbones import MOBILENET, weights_file
+from actrec.features.backbones.hub import XCLIP, model_folder
 from actrec.pose.blazepose import BlazePose
 from tests.running import TWO_GROUPS, actrec_process
 from tests.wandb_files import new_user, read_runs
@@ -75,9 +76,11 @@ def test_the_watch_sees_a_connection(watch):
 @pytest.mark.slow
 def test_a_default_run_tries_no_outside_connection(figures, tmp_path, watch):
     weights_file(MOBILENET)
+    model_folder(XCLIP, None)
     BlazePose().estimate([np.zeros((64, 64, 3), np.uint8)])  # fetches its weights
     small = [f"--model.backbone={MOBILENET}", "--model.size=64", "--model.person_size=64", "--model.grid=2"]
     small += ["--model.frames=2", "--data.pose_frames=4", "--data.epoch_clips=16", "--trainer.max_epochs=1"]
+    small += [f"--branches.video.model.backbone={XCLIP}", "--branches.video.model.person=false"]
     options = ["--data.root", figures, "--data.joints=estimated", "--workers=2", "--data.val_rounds=0", *TWO_GROUPS]
     done = actrec_process("experiment", "folder", "--out", tmp_path / "run", *options, *small, env=watch.env)
     assert done.returncode == 0, done.stderr

@@ -1,5 +1,7 @@
 """What every branch does under a plain Trainer."""
 
+from dataclasses import dataclass
+
 import av
 import cv2
 import numpy as np
@@ -19,6 +21,14 @@ from tests.pose.test_geometry import STANDING
 
 CUBES = {"backbone": "test_vit", "pretrained": False, "size": 32, "frames": 4}
 LSTM = CUBES | {"person_size": 32, "grid": 2, "window": 4, "hidden": 16}
+VIDEO = {"backbone": "test_vit", "pretrained": False, "crop_size": 32, "num_frames": 2}
+
+
+@dataclass(kw_only=True, eq=False)
+class TunedVideo(actrec.VideoModel):
+    tune: int = 1
+
+
 SETTINGS = {
     actrec.Attention: LSTM | {"lr": 0.01},
     actrec.AverageLSTM: LSTM | {"lr": 0.01},
@@ -26,6 +36,8 @@ SETTINGS = {
     actrec.SoftmaxRegression: CUBES | {"person_size": 32, "grid": 2, "window": 4},
     actrec.FrameProbe: CUBES | {"person_size": 32, "grid": 2, "window": 4},
     actrec.Appearance: CUBES | {"width": 16, "lr": 0.01},
+    actrec.VideoModel: VIDEO,
+    TunedVideo: VIDEO,
     actrec.PCNN: CUBES | {"flow": False},
     actrec.Trajectories: {"side": 96, "scales": 1, "gaussians": 2, "samples": 500},
     actrec.Pose: {"steps": 8, "hidden": 32, "expansion": 32, "lr": 0.02},
@@ -35,7 +47,7 @@ SETTINGS = {
     actrec.EndToEnd: {"backbone": "test_resnet", "pretrained": False, "size": 32, "frame_size": 32, "deepest": 8}
     | {"pose_width": 8, "width": 16, "frames": 2, "window": 2, "pose_frames": 2, "pose_share": 0.1, "lr": 0.02},
 }
-NETWORKS = [kind for kind in SETTINGS if not kind.closed_form]
+NETWORKS = [kind for kind in SETTINGS if not kind(**SETTINGS[kind]).closed_form]
 CLASSES = {  # the joints that rise, the colour of a square, and its motion
     "wrist": (["left_wrist"], (1, 0, 0), (2, 0)),
     "ankle": (["left_ankle"], (0, 1, 0), (-2, 0)),
@@ -113,7 +125,9 @@ def test_it_learns_tests_predicts_and_reloads(kind, data, tmp_path):
     assert [answer.scores[name] for name in model.spec.classes] == pytest.approx(logits[0].softmax(0), abs=1e-4)
 
 
-@pytest.mark.parametrize("kind", NETWORKS, ids=name_of)
+@pytest.mark.parametrize(
+    "kind", [each for each in NETWORKS if each is not TunedVideo], ids=name_of
+)  # its head is fitted first
 def test_at_a_rate_of_zero_it_is_near_chance(kind, data, tmp_path):
     model, trainer = fit(kind, data, tmp_path, epochs=1, lr=0)
     assert accuracy(trainer, model, data) <= 0.42

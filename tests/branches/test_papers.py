@@ -82,6 +82,16 @@ EXPERIMENTS = {
         f"with_attention with_pose {FROM_RGB}",
     ),
     "paper_a_ntu": (lambda root: with_a_person(fake.write_ntu(root)), POSES, f"with_attention with_pose {FROM_RGB}"),
+    "paper_a_jhmdb": (
+        lambda root: with_a_person(fake.write_hmdb51(root)),
+        f"{CUBES} --model.person_size=32",
+        f"softmax average_pooled max_pooled with_attention with_pose {FROM_RGB}",
+    ),
+    "paper_b_jhmdb": (
+        lambda root: with_a_person(fake.write_hmdb51(root)),
+        f"{SMALL} {TRACKS}",
+        f"{PAPER_B} trajectories with_trajectories",
+    ),
     "paper_b_msr_daily": (fake.write_msr_daily, SMALL, PAPER_B),
     "paper_b_cad60": (fake.write_cad60, SMALL, PAPER_B),
     "paper_b_ntu": (fake.write_ntu, f"{SMALL} {TRACKS}", f"{PAPER_B} trajectories with_trajectories"),

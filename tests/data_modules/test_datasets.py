@@ -6,7 +6,7 @@ import pytest
 from actrec.errors import ActrecError, BadFile
 from actrec.readers.skeleton import read_skeleton, skeleton_beside
 from actrec.readers.video import read_frames
-from data_modules import CAD60, HMDB51, NTU, NWUCLA, UCF11, Hollywood2, MSRDaily, PennAction
+from data_modules import CAD60, HMDB51, JHMDB, NTU, NWUCLA, UCF11, Hollywood2, MSRDaily, PennAction
 from tests import fake_datasets as fake
 
 WRITERS = {
@@ -215,6 +215,15 @@ def test_real_counts(real_data, kind, classes, folds):
     listing = kind(root=real_data(kind.folder_name)).find()
     assert (len(listing.labels.names), sizes(listing)) == (classes, folds)
     assert len(listing.recordings) == listing.expected_clips
+
+
+@pytest.mark.real_data
+def test_real_jhmdb_has_its_three_splits_and_no_source_crosses_one(real_data):
+    listing = JHMDB(root=real_data("jhmdb")).find()
+    groups = {each.id: each.group for each in listing.recordings}
+    assert (len(groups), listing.expected_clips, len(listing.labels.names), listing.notes) == (928, 928, 21, ())
+    assert [(len(fold.train), len(fold.test)) for fold in listing.folds] == [(660, 268), (658, 270), (663, 265)]
+    assert all({groups[c] for c in fold.train}.isdisjoint(groups[c] for c in fold.test) for fold in listing.folds)
 
 
 @pytest.mark.real_data

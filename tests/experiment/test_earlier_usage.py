@@ -51,7 +51,7 @@ def test_switching_off_a_linear_model_leaves_its_branch_out(tmp_path, text, over
     assert load(tmp_path, f"extends: folder\n{text}", *overrides).left_out == left_out
 
 
-@pytest.mark.parametrize("recipe", ["folder", "demo", "fast", "realtime"])
+@pytest.mark.parametrize("recipe", ["folder", "demo", "realtime"])
 def test_the_probe_follows_the_attention_branchs_features(tmp_path, recipe):
     text = f"extends: {recipe}\nbranches: {{attention: {{model: {{backbone: resnet18, frames: 11, hidden: 9}}}}}}"
     branches = load(tmp_path, text, "--branches.attention.model.size=96", "--model.grid=1").branches

@@ -62,7 +62,7 @@ def test_version_and_the_list_of_recipes(capsys):
     [
         ("--model.help Pose", "--model.lr LR The peak learning rate", "--model.backbone"),
         ("--model.help=actrec.FrameProbe", "--model.size SIZE The side of the backbone's input", "--model.lr"),
-        ("fast --model.help", "the settings of FrameProbe", "the settings of Pose"),
+        ("fast --model.help", "the settings of VideoModel", "the settings of Pose"),
         ("folder --branches.graph.model.help", "--branches.graph.model.lr LR The peak", "the settings of Pose"),
         ("--fusion.model.help", "--fusion.model.learn", "--fusion.model.lr"),
         ("--trainer.help", "--trainer.max_epochs MAX_EPOCHS Stop training", "--model"),

@@ -20,7 +20,7 @@ from actrec.features.regions import Person, crop, find_box
 from actrec.layouts import PENN13
 from actrec.readers.video import Video
 from actrec.records import Recording
-from tests.running import TWO_GROUPS, experiment
+from tests.running import TWO_GROUPS, experiment, only
 
 TINY = Backbone("test_vit", 48, pretrained=False)
 VIDEOS = Path(__file__).parents[1] / "awkward_video"
@@ -125,6 +125,6 @@ def test_features_of_another_precision_are_not_taken_from_the_cache(figures, tmp
     monkeypatch.setenv("ACTREC_CACHE", str(tmp_path / "cache"))
     options = [*TWO_GROUPS, "--data.val_rounds=0", "--model.person_size=null"]
     for precision, cached in (("32", 0), ("16-mixed", 0), ("32", 24)):
-        monkeypatch.setattr(TorchBackend, "precision", precision)  # as a GPU sets it
-        experiment("fast", figures, tmp_path / "run", *options)
+        monkeypatch.setattr(TorchBackend, "precision", lambda *_, precision=precision: precision)  # as a GPU sets it
+        experiment("folder", figures, tmp_path / "run", *options, *only("probe"))
         assert f"Features: {cached} clips are cached" in capsys.readouterr().err

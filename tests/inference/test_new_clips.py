@@ -69,7 +69,16 @@ def whole_frames(figures, tmp_path_factory):
     out = tmp_path_factory.mktemp("whole_frames") / "run"
     backbone = ["--model.backbone=mobilenetv3_large_100.ra_in1k", "--model.pretrained=true", "--model.size=128"]
     backbone += ["--model.frames=8"]
-    experiment("fast", figures, out, *BY_ACTOR, *backbone, "--model.person_size=null", "--data.val_rounds=0")
+    experiment(
+        "folder",
+        figures,
+        out,
+        *BY_ACTOR,
+        *only("attention", "probe"),
+        *backbone,
+        "--model.person_size=null",
+        "--data.val_rounds=0",
+    )
     return out
 
 
