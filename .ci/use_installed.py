@@ -74,7 +74,7 @@ def use_fast() -> None:
 
 def use_every_branch() -> None:
     """On estimated poses, with a tiny random backbone. Fits run in workers, which each Python starts in its own way."""
-    options = ["--workers=2", "--data.num_workers=1", "--data.pose_frames=8", "--examples=1", "--branches.scene=null"]
+    options = ["--workers=2", "--data.num_workers=1", "--data.pose_frames=8", "--examples=1"]
     options += ["--model.backbone=test_vit", "--model.pretrained=false", "--model.size=48", "--model.person_size=48"]
     run("actrec", "experiment", "folder", "--out=all", *options, "--model.frames=4", "--model.grid=2", *DATA, *BRIEF)
     assert len(list(Path("models").glob("*.tflite"))) == 2

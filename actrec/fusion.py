@@ -1,5 +1,6 @@
 """Fusion of the frozen branches' logits."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -26,6 +27,7 @@ from actrec.training.data import ActionData
 from actrec.training.module import BaseModule, quieten_lightning
 
 _HEAD_START = 2.0  # log odds for a closed-form model: where clips are too few to validate, networks lack clips too
+_LEAST_LOSS = 0.05  # added to an input's, as a few clips cannot show that it never errs
 
 
 class ScoreBatch(NamedTuple):
@@ -88,6 +90,7 @@ class Fusion(BaseModule):
 
     Each branch gets a temperature, and each kind of input a weight, under a Gaussian prior. Branches that read the
     same features err on the same clips, so they share their input's weight by how well each explains the labels.
+    The prior centres that weight on √(the input's branches / its mean loss).
 
     Args:
         learn: False: the plain mean.
@@ -100,7 +103,7 @@ class Fusion(BaseModule):
 
     learn: bool = True
     spread: float = 0.5
-    evidence: float = 1.0
+    evidence: float = 0.5
     branches: list[str] | None = None
     balance: bool = True
 
@@ -144,7 +147,11 @@ class Fusion(BaseModule):
         alone = (loss(self.blend.calibrated(logits)) * answered).sum(0)
         merit = self._head_start - self.evidence * alone / max(len(logits), 1) ** 0.5
         share = (merit - merit.where(self._same_input, -torch.inf).logsumexp(1)).clamp(min=-20)
-        log_weight = (self.blend.log_weight[self._same_input.int().argmax(1)] + share) * self.learn
+        mean_loss = (alone / answered.sum(0).clamp(min=1)).where(answered.any(0), math.log(self.blend.classes))
+        centre = (
+            self._same_input.sum(1) / ((share.exp() * mean_loss * self._same_input).sum(1) + _LEAST_LOSS)
+        ).log() / 2
+        log_weight = (centre + self.blend.log_weight[self._same_input.int().argmax(1)] + share) * self.learn
         fused = loss(functional_call(self.blend, {"log_weight": log_weight}, (logits, answered)))
         prior = torch.stack([value.square().sum() for value in self.parameters()]).sum() / (2 * self.spread**2)
         return (fused.sum() + alone.sum() + prior) / max(len(logits), 1), log_weight

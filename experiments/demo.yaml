@@ -2,7 +2,6 @@
 extends: folder
 data: {class_path: data_modules.Demo}
 branches:
-  scene: null
   video: null
   trajectories: null
   attention:

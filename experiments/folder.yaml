@@ -25,9 +25,6 @@ branches:
     model:
       class_path: actrec.VideoModel
       init_args: {person: true}
-  scene:  # the probe again, with a larger backbone on a few whole frames
-    model:
-      class_path: actrec.FrameProbe
-      init_args: {backbone: vit_base_patch14_dinov2.lvd142m, size: 154, grid: 2, person_size: null, frames: 3, window: 3}
+  scene: null  # so that recipes and commands may switch it off
 fusion:
   model: {class_path: actrec.Fusion}

@@ -20,6 +20,5 @@ branches:
   deep_temporal: null
   pcnn: null
   graph: null
-  scene: null
   video: null
   trajectories: null

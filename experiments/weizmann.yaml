@@ -2,5 +2,3 @@
 extends: folder
 data:
   init_args: {folder_name: weizmann, group_pattern: "^([a-z]+)_", protocol: leave_one_group_out}
-branches:
-  scene: null  # every clip has the same backdrop

@@ -28,14 +28,13 @@ def actrec_process(*args, env=None):
 
 
 def only(*branches):
-    every = ["attention", "pose", "appearance", "deep_temporal", "pcnn", "graph", "scene", "trajectories"]
+    every = ["attention", "pose", "appearance", "deep_temporal", "pcnn", "graph", "trajectories"]
     return [f"--branches.{name}=null" for name in [*every, "ridge", "probe", "video"] if name not in branches]
 
 
 def tiny_args(name, root, out, *overrides):
     backbone = [] if {"--branches.attention=null", "--branches.probe=null"} <= set(overrides) else TINY_BACKBONE
-    # `scene` repeats a branch's class, and the trajectories and the video model have tests of their own.
-    fewer = [f"--branches.{branch}=null" for branch in ("scene", "trajectories", "video")]
+    fewer = ["--branches.trajectories=null", "--branches.video=null"]  # they have tests of their own
     return ["experiment", name, "--data.root", root, "--out", out, *TINY, *backbone, *fewer, *overrides]
 
 

@@ -36,9 +36,10 @@ def test_with_many_clips_fusion_learns_the_temperatures():
     assert temperature[2] > 8
 
 
-def test_with_few_clips_fusion_stays_near_the_plain_mean():
+def test_with_few_clips_fusion_leans_to_the_best_branch_and_drops_none():
     blend = fit(*branches(6)).blend
-    assert blend.log_weight.softmax(0).tolist() == pytest.approx([1 / 3] * 3, abs=0.1)
+    sound, loud, noise = blend.log_weight.softmax(0).tolist()
+    assert 0.55 > sound > loud > noise > 0.15
     assert blend.log_temperature.abs().max() < 0.7
 
 
@@ -67,7 +68,8 @@ def test_with_no_validation_clips_a_closed_form_branch_leads_those_of_its_input(
     logits = {name: torch.empty(0, 3) for name in ("network", "linear", "other")}
     inputs = {"network": "joints", "linear": "joints", "other": "frames"}
     shares = fit(logits, torch.empty(0, 3), inputs=inputs, closed_form=["linear"]).blend.shares
-    assert shares.tolist() == pytest.approx([0.06, 0.44, 0.5], abs=0.005)
+    joints, linear = 2**0.5 / (1 + 2**0.5), torch.tensor(2.0).sigmoid().item()  # two branches to one, at odds of e²
+    assert shares.tolist() == pytest.approx([joints * (1 - linear), joints * linear, 1 - joints], abs=0.005)
 
 
 def test_the_plain_mean_is_over_the_branches_that_answer():

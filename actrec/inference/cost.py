@@ -13,7 +13,7 @@ from actrec.features.threads import library_threads
 from actrec.inference.recognizer import Recognizer
 from actrec.records import Recording
 
-MOST_CLIPS, _LEAST_CLIPS = 12, 2
+MOST_CLIPS, _LEAST_CLIPS = 12, 3
 _ENOUGH = 6.0  # seconds of measuring
 
 

@@ -36,14 +36,15 @@ def test_a_format_1_config_runs_again_from_its_runs_weights(figures, tmp_path):
 @pytest.mark.parametrize(
     ("text", "overrides", "left_out"),
     [
-        ("", ["--model.statistics=0"], ["ridge"]),
+        ("", ["--model.statistics=0"], ["ridge", "scene"]),
+        ("branches: {scene: null}", ["--branches.scene=null"], ["scene"]),
         ("", ["--model.probe", "0"], ["probe", "scene"]),
         ("model: {statistics: 0, probe: 0}", [], ["probe", "ridge", "scene"]),
-        ("model: {statistics: 0}", ["--model.statistics=100"], []),
+        ("model: {statistics: 0}", ["--model.statistics=100"], ["scene"]),
         (
             "branches: {pose: {model: {statistics: 0}}, pcnn: {model: {lr: 0.1}}}",
             ["--branches.graph.model.statistics=0"],
-            [],
+            ["scene"],
         ),
     ],
 )

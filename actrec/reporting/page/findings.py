@@ -26,7 +26,7 @@ def run_sheets(analysis: Analysis) -> dict[str, Sheet]:
     }
     if subsets := best_subsets(analysis):
         rows: list[list[Cell]] = [
-            [number, ", ".join(each.branches), each.seconds, points(each.validation), points(each.test)]
+            [number, ", ".join(each.branches), round(each.seconds, 3), points(each.validation), points(each.test)]
             for number, each in enumerate(subsets, 1)
         ]
         sheets["subsets"] = Sheet(["subset", "branches", "seconds a clip", "validation", "test"], rows)
@@ -65,7 +65,7 @@ def _scores(analysis: Analysis) -> Sheet:
             stage,
             *(points(each.get(stage)) for each in columns.values()),
             results["seconds"].get(stage),
-            costs.get(stage),
+            costs.get(stage) and round(costs[stage], 3),
         ]
         for stage in analysis.stages
     ]
