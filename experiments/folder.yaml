@@ -19,6 +19,8 @@ branches:
     model: {class_path: actrec.Trajectories}
   ridge:
     model: {class_path: actrec.SkeletonRidge}
+  paths:
+    model: {class_path: actrec.JointPaths}
   probe:  # on the attention branch's features
     model: {class_path: actrec.FrameProbe}
   video:

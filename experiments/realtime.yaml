@@ -20,5 +20,6 @@ branches:
   deep_temporal: null
   pcnn: null
   graph: null
+  paths: null
   video: null
   trajectories: null

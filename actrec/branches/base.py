@@ -17,9 +17,7 @@ from actrec.layers.balance import class_weights, score_gains
 from actrec.layers.base import Net
 from actrec.layers.classifier import Classifier
 from actrec.layers.matrix import FeatureMatrix
-from actrec.layers.ridge import Ridge
 from actrec.layers.sampling import Sampler
-from actrec.layers.svm import LinearSVM
 from actrec.metrics import cross_entropy, make_metric, metric_name, update_metric
 from actrec.records import Recording
 from actrec.scores import Scores
@@ -193,8 +191,8 @@ class BaseBranch(BaseModule):
             self._head_step = step
             self._without_gradients(self.fit_head)
             for head in self.modules():
-                if self.balance and isinstance(head, LinearSVM | Ridge):
-                    head.amplify(score_gains(self._targets).to(self.device))
+                if self.balance and (amplify := getattr(head, "amplify", None)):  # a linear model's scores
+                    amplify(score_gains(self._targets).to(self.device))
 
     def on_validation_start(self) -> None:
         self._update_head()

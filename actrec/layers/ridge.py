@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from actrec.layers.matrix import FeatureMatrix, as_matrix
 
+LOGITS_PER_SCORE = 6.0  # turns scores between 0 and 1 into roughly calibrated logits
 _PENALTY = 0.2  # where a clip's features have unit length on average
 _CLAMP = 2.5  # standard deviations
 _BAND = 512  # columns of a symmetric matrix that are worked out at a time

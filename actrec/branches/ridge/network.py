@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from actrec.layers.ridge import LOGITS_PER_SCORE
 from actrec.layers.skeleton.network import SkeletonNet
-
-_LOGITS_PER_SCORE = 6.0  # turns scores between 0 and 1 into roughly calibrated logits
 
 
 @dataclass(kw_only=True, eq=False)
@@ -21,4 +20,4 @@ class RidgeNet(SkeletonNet):
     def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
         both = self.statistics(inputs)
         scores = torch.where(self.sided, self.sided_ridge(both), self.ridge(both.chunk(2, 1)[0]))
-        return _LOGITS_PER_SCORE * (scores - 0.5)
+        return LOGITS_PER_SCORE * (scores - 0.5)
