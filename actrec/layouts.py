@@ -58,6 +58,21 @@ HUMAN17 = (
     *_side("right", "shoulder elbow wrist"),
 )
 
+_OPENPOSE_ARMS = ("nose", "thorax", *_side("right", "shoulder elbow wrist"), *_side("left", "shoulder elbow wrist"))
+_OPENPOSE_REST = (
+    *_side("right", "hip knee ankle"),
+    *_side("left", "hip knee ankle"),
+    *_pairs("eye ear", ("right", "left")),
+)
+OPENPOSE18 = (*_OPENPOSE_ARMS, *_OPENPOSE_REST)
+BODY25 = (
+    *_OPENPOSE_ARMS,
+    "pelvis",
+    *_OPENPOSE_REST,
+    *_side("left", "toe small_toe heel"),
+    *_side("right", "toe small_toe heel"),
+)
+
 LAYOUTS = {
     "kinect20": KINECT20,
     "kinect25": KINECT25,
@@ -67,4 +82,6 @@ LAYOUTS = {
     "openni15": OPENNI15,
     "mpii16": MPII16,
     "human17": HUMAN17,
+    "openpose18": OPENPOSE18,
+    "body25": BODY25,
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 from natsort import natsorted
 
 from actrec.readers.skeleton import SKELETON_SUFFIXES, skeleton_beside
+from actrec.readers.skeleton.keypoints import is_openpose
 from actrec.readers.video import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 
 
@@ -18,6 +19,9 @@ def _search(folder: Path, skeletons: bool, visited: set[Path]) -> Iterator[Path]
     if folder.resolve() in visited:  # links can form a loop
         return
     visited.add(folder.resolve())
+    if skeletons and is_openpose(folder):
+        yield folder
+        return
     entries = natsorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
     videos = [entry for entry in entries if entry.suffix.lower() in VIDEO_SUFFIXES and not entry.is_dir()]
     videos += [clip for entry in entries if entry.is_dir() for clip in _search(entry, skeletons, visited)]
@@ -25,7 +29,6 @@ def _search(folder: Path, skeletons: bool, visited: set[Path]) -> Iterator[Path]
     if not videos and suffixes & IMAGE_SUFFIXES and not (skeletons and suffixes & {".npy", ".npz"}):
         yield folder
         return
-    yield from videos
-    if skeletons:
-        paired = set(map(skeleton_beside, videos))
-        yield from (entry for entry in entries if entry.suffix.lower() in SKELETON_SUFFIXES and entry not in paired)
+    paired = {skeleton_beside(video) for video in videos if skeletons}
+    files = [entry for entry in entries if skeletons and entry.suffix.lower() in SKELETON_SUFFIXES]
+    yield from (clip for clip in [*videos, *files] if clip.absolute() not in paired)

@@ -23,6 +23,7 @@ _CHAINS = (
     "wrist thumb",
     "pelvis hip knee ankle foot toe",
     "ankle heel",
+    "toe smalltoe",
 )
 _PARENT = {part: parent for chain in map(str.split, _CHAINS) for parent, part in pairwise(chain)}
 _OTHER_NAMES = {

@@ -14,7 +14,10 @@ from actrec.training.data import ActionData
 from data_modules.files import dataset_folder
 from data_modules.folder.class_folders import EXPECTED, read_class_folders
 from data_modules.folder.groups import compile_pattern, fill_groups, group_by_file
+from data_modules.folder.lists import read_label_map
 from data_modules.folder.manifest import read_manifest
+from data_modules.folder.pyskl import SUFFIXES as PICKLES
+from data_modules.folder.pyskl import read_pyskl
 from data_modules.folder.sheet import Unit
 from data_modules.folder.user_clips import UserClips, some, spellings
 from data_modules.folds import leave_one_group_out
@@ -26,6 +29,11 @@ class Folder(ActionData):
 
     Args:
         manifest: A CSV file with columns `path` and `label`, and perhaps `group`, `split`, `start`, `end`.
+            Or a list of `path label` lines, Kinetics' CSV, or a skeleton pickle of pyskl or MMAction2.
+        val_manifest: The validation clips' own file. `manifest` then holds the training clips.
+        test_manifest: The test clips' own file, likewise.
+        label_map: The classes of a list's or a pickle's numbers: a name a line, or a number and a name.
+        split_name: Which of a pickle's splits: `xsub` for xsub_train and xsub_val, or 1 for train1 and test1.
         group_pattern: A regular expression searched in each file's name. Its first capture is the group.
         layout: The joints of `.npy` skeletons: kinect20, kinect25, coco17, blazepose33, or a list of names.
         protocol: `auto` follows the split that the data gives, and makes one if it gives none.
@@ -35,6 +43,10 @@ class Folder(ActionData):
     """
 
     manifest: Path | None = None
+    val_manifest: Path | None = None
+    test_manifest: Path | None = None
+    label_map: Path | None = None
+    split_name: str | int | None = None
     group_pattern: str | None = None
     layout: list[str] | str | None = None
     protocol: Literal["auto", "leave_one_group_out"] = "auto"
@@ -44,7 +56,7 @@ class Folder(ActionData):
 
     def find(self) -> Listing:
         pattern, layout = compile_pattern(self.group_pattern), _named_layout(self.layout)
-        clips = self._read()
+        clips = self._read(layout)
         notes = clips.notes
         if twice := [name for name, n in Counter(clip.id for clip in clips.recordings).items() if n > 1]:
             raise ActrecError(f"Two files are both called {some(twice)}, in two Unicode forms. Rename one.")
@@ -74,21 +86,46 @@ class Folder(ActionData):
             notes=tuple(notes),
         )
 
-    def _read(self) -> UserClips:
-        root = dataset_folder(self.root, self.folder_name)
-        manifest = self.manifest
-        if root and root.is_file() and root.suffix.lower() in (".csv", ".tsv") and manifest is None:
+    def _read(self, layout: Layout | None) -> UserClips:
+        root, manifest = dataset_folder(self.root, self.folder_name), self.manifest
+        if root and root.is_file() and root.suffix.lower() in (".csv", ".tsv", *PICKLES) and manifest is None:
             root, manifest = root.parent, root
         if root and not root.is_dir():
             raise ActrecError(f"{root} is not a folder. Give the folder of your clips as --data.root.")
+
+        def find(given: Path) -> Path:
+            path = Path(given).expanduser()
+            return (root / path if root and not path.exists() and (root / path).exists() else path).absolute()
+
+        def read(given: Path) -> UserClips:
+            names = read_label_map(find(self.label_map)) if self.label_map else None
+            if Path(given).suffix.lower() in PICKLES:
+                return read_pyskl(find(given), None if self.split_name is None else str(self.split_name), layout, names)
+            return read_manifest(find(given), root, self.label_separators, self.time_unit, names)
+
+        sides = {"train": manifest, "val": self.val_manifest, "test": self.test_manifest}
+        if self.val_manifest or self.test_manifest:
+            return _joined({side: read(file) for side, file in sides.items() if file})
         if manifest is not None:
-            manifest = Path(manifest).expanduser()
-            if root and not manifest.exists() and (root / manifest).exists():
-                manifest = root / manifest
-            return read_manifest(manifest.absolute(), root, self.label_separators, self.time_unit)
+            return read(manifest)
         if root is None:
             raise ActrecError(f"No folder was given as --data.root. {EXPECTED}.")
         return read_class_folders(root)
+
+
+def _joined(sides: dict[str, UserClips]) -> UserClips:
+    """A file for each side of the split."""
+    clips = UserClips()
+    for side, each in sides.items():
+        ids = [clip.id for clip in each.recordings]
+        if twice := sorted(clips.splits.keys() & ids):
+            raise ActrecError(
+                f"The {clips.splits[twice[0]]} and {side} files both list {some(twice)}. Keep each in one."
+            )
+        clips.recordings += each.recordings
+        clips.splits |= dict.fromkeys(ids, side)
+        clips.notes += [note for note in each.notes if note not in clips.notes]
+    return clips
 
 
 def _group_folds(recordings: list[Recording]) -> list[Fold]:

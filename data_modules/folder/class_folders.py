@@ -5,6 +5,7 @@ from pathlib import Path
 
 from actrec.errors import ActrecError
 from actrec.readers.skeleton import PLAIN_SKELETON_SUFFIXES
+from actrec.readers.skeleton.keypoints import OPENPOSE_FILE, is_coco_results
 from actrec.readers.video import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from actrec.records import Recording
 from data_modules.files import entries, is_folder
@@ -84,13 +85,19 @@ def _scan(path: Path) -> Tree:
         suffix = entry.name[entry.name.rfind(".") :].lower()
         if is_folder(entry):
             below = _scan(Path(entry.path))
-            (tree.frames if below.is_frames() else tree.folders).append(below)
+            if not below.holds_clips() and any(OPENPOSE_FILE.fullmatch(file.name) for file in below.others):
+                tree.skeletons.append(below.path)
+            else:
+                (tree.frames if below.is_frames() else tree.folders).append(below)
         elif suffix in IMAGE_SUFFIXES:
             tree.images.append(entry.path)  # as text: there can be millions
         elif suffix in VIDEO_SUFFIXES:
             tree.videos.append(Path(entry.path))
         else:
-            (tree.skeletons if suffix in PLAIN_SKELETON_SUFFIXES else tree.others).append(Path(entry.path))
+            known = suffix in PLAIN_SKELETON_SUFFIXES or (
+                not OPENPOSE_FILE.fullmatch(entry.name) and is_coco_results(Path(entry.path))
+            )
+            (tree.skeletons if known else tree.others).append(Path(entry.path))
     return tree
 
 
@@ -124,8 +131,10 @@ def _splits(top: Tree, unused: list[Path]) -> list[tuple[str | None, Tree]]:
 
 def _clips(tree: Tree, unused: list[Path]) -> list[tuple[Path | None, Path | None]]:
     """Give each clip at any depth as (video, skeleton)."""
-    by_preference = sorted(tree.skeletons, key=lambda path: -PLAIN_SKELETON_SUFFIXES.index(path.suffix.lower()))
-    skeletons = {tidy(path.stem): path for path in by_preference}
+    by_preference = sorted(
+        tree.skeletons, key=lambda path: -(*PLAIN_SKELETON_SUFFIXES, path.suffix.lower()).index(path.suffix.lower())
+    )
+    skeletons = {tidy(path.name if path.is_dir() else path.stem): path for path in by_preference}
     films = [(path, tidy(path.stem)) for path in tree.videos]
     films += [(below.path, tidy(below.path.name)) for below in tree.frames]
     clips: list[tuple[Path | None, Path | None]] = [

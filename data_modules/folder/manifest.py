@@ -8,19 +8,29 @@ from functools import cache
 from pathlib import Path
 
 from actrec.errors import BadFile
-from actrec.readers.skeleton import PLAIN_SKELETON_SUFFIXES, SKELETON_SUFFIXES, skeleton_beside
+from actrec.readers.skeleton import PLAIN_SKELETON_SUFFIXES, is_skeleton, skeleton_beside
+from actrec.readers.skeleton.keypoints import is_coco_results, is_openpose
 from actrec.records import Recording
-from data_modules.folder.sheet import Row, Unit, read_sheet
+from data_modules.folder.lists import LIST_SUFFIXES, read_kinetics, read_list
+from data_modules.folder.sheet import NoHeader, Row, Unit, read_sheet
 from data_modules.folder.times import Times
 from data_modules.folder.user_clips import SPLITS, UserClips, composed, spellings, tidy
 
 
-def read_manifest(manifest: Path, root: Path | None, separators: str, unit: Unit | None = None) -> UserClips:
-    """Paths start from `root` or from the manifest's folder, whichever holds more of them."""
-    clips = UserClips()
-    rows, delimiter, unit = read_sheet(manifest, unit, clips.notes)
-    locate = _locator()
+def read_manifest(
+    manifest: Path, root: Path | None, separators: str, unit: Unit | None = None, names: dict[int, str] | None = None
+) -> UserClips:
+    """Paths start from `root` or from the manifest's folder, whichever holds more of them. `names` is a label map."""
+    clips, locate = UserClips(), _locator()
     bases = list(dict.fromkeys([root or manifest.parent, manifest.parent]))
+    try:
+        rows, delimiter, unit = read_sheet(manifest, unit, clips.notes)
+    except NoHeader:
+        listed = read_kinetics(manifest, bases[0], clips.notes)
+        if listed is None and manifest.suffix.lower() not in LIST_SUFFIXES:
+            raise
+        rows = listed or read_list(manifest, names, lambda clip: any(locate(b, clip).is_dir() for b in bases))
+        delimiter, unit, separators = ",", "seconds", ""
     base = max(bases, key=lambda base: sum(os.path.lexists(locate(base, row.path)) for row in rows[:100]))
     times = Times(manifest, rows, delimiter, unit, clips.notes)
     split_given = any(row.split for row in rows)
@@ -60,10 +70,12 @@ def read_manifest(manifest: Path, root: Path | None, separators: str, unit: Unit
 
 def _recording(path: Path, base: Path) -> Recording:
     name = composed((path.relative_to(base) if path.is_relative_to(base) else path).as_posix())
-    if path.suffix.lower() in SKELETON_SUFFIXES and not os.path.isdir(path):  # noqa: PTH112  it never raises
+    if is_skeleton(path):
         return Recording(name, skeleton=path)
     beside = skeleton_beside(path) if os.path.lexists(path) else None
-    plain = beside is not None and beside.suffix.lower() in PLAIN_SKELETON_SUFFIXES
+    plain = beside is not None and (
+        beside.suffix.lower() in PLAIN_SKELETON_SUFFIXES or is_openpose(beside) or is_coco_results(beside)
+    )
     return Recording(name, video=path, skeleton=beside if plain else None)
 
 

@@ -30,6 +30,10 @@ COLUMNS = {
 QUOTE = "Put quotes round any cell that holds the separator"
 
 
+class NoHeader(BadFile):
+    """The file is no manifest of ours, and may be another tool's list."""
+
+
 @dataclass(frozen=True)
 class Row:
     line: int
@@ -56,7 +60,7 @@ def read_sheet(path: Path, unit: Unit | None, notes: list[str]) -> tuple[list[Ro
             break
     else:
         remedy = "Start it with the line path,label; group, split, start and end are optional"
-        raise BadFile(path, "it has no header row with the columns `path` and `label`", remedy)
+        raise NoHeader(path, "it has no header row with the columns `path` and `label`", remedy)
 
     columns = _columns(header, path, notes)
     rows = []

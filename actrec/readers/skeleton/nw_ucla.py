@@ -1,10 +1,10 @@
 """NW-UCLA's skeletons, as one JSON file a clip or in the original form of one text file a frame."""
 
-import json
 import re
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +16,10 @@ from actrec.records import Skeleton
 FILE_LIST = "fileList.txt"
 RGB_FRAME = re.compile(r"frame_(\d+)_tc_\d+_rgb\.\w+", re.IGNORECASE)
 JOINTS = len(KINECT20)
-MAX_JSON_BYTES = 16 * 2**20  # parsing can take forty times as much
 
 
-def read_nw_ucla_json(path: Path) -> Skeleton:
+def read_nw_ucla_json(content: Any) -> Skeleton:
     """Read `{"skeletons": [T][20][3]}`."""
-    if path.stat().st_size > MAX_JSON_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_JSON_BYTES >> 20} MiB for JSON")
-    content = json.loads(path.read_bytes())
     if not isinstance(content, dict) or not isinstance(content.get("skeletons"), list):
         raise ValueError('it has no list named "skeletons"')
     length = count(len(content["skeletons"]), "frames", MAX_FRAMES)

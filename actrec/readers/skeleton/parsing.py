@@ -3,14 +3,17 @@
 A format's reader raises `ValueError` with the cause, and `read_skeleton` adds the file and the remedy.
 """
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 MAX_BYTES = 256 * 2**20
+MAX_JSON_BYTES = 16 * 2**20  # parsing can take forty times as much
 MAX_FRAMES = 200_000
 MAX_JOINTS = 1000
 MAX_NUMBERS = 30_000_000  # in one array
@@ -45,6 +48,12 @@ def table(lines: Sequence[str], columns: Sequence[int], delimiter: str | None = 
         return np.loadtxt(lines, usecols=columns, delimiter=delimiter, comments=None, ndmin=2)
     except ValueError as error:
         raise ValueError(f"a line of joints is cut short or is not numbers ({error})") from error
+
+
+def read_json(path: Path) -> Any:
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_JSON_BYTES >> 20} MiB for JSON")
+    return json.loads(path.read_bytes())
 
 
 def read_lines(path: Path) -> Iterator[str]:
