@@ -80,7 +80,7 @@ def use_every_branch() -> None:
     assert len(list(Path("models").glob("*.tflite"))) == 2
     assert Path("all/report.html").is_file() and any(Path("all").rglob("*.wandb"))
     votes = predict_and_export("all")["votes"]
-    assert votes["pose"] and len(votes) == 10, votes  # with no pose found, that branch would abstain
+    assert votes["pose"] and len(votes) == 11, votes  # with no pose found, that branch would abstain
     run("actrec", "timeline", "all", CLIP, "--render=labelled.mp4")
     assert actrec.read_frames("labelled.mp4", [0, 5]).std() > 0
 

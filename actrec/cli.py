@@ -63,6 +63,7 @@ def make_parser() -> ArgumentParser:
 
     experiment = configured("experiment", "train and test the branches and their fusion")
     experiment.add_argument("--out", type=Path, metavar="DIR", help="the run's folder (default: runs/NAME)")
+    experiment.add_argument("--seeds", type=int, nargs="+", metavar="N", help="train with each, and give mean ± sd")
     experiment.add_argument("--print_config", action="store_true", help="print every setting as YAML, and stop")
     experiment.add_argument("--no-report", action="store_true", help="do not write RUN/report.html")
     experiment.add_argument("--wandb-frames", action="store_true", help="send the report's frames to W&B")

@@ -29,7 +29,7 @@ def actrec_process(*args, env=None):
 
 def only(*branches):
     every = ["attention", "pose", "appearance", "deep_temporal", "pcnn", "graph", "trajectories"]
-    return [f"--branches.{name}=null" for name in [*every, "ridge", "probe", "video"] if name not in branches]
+    return [f"--branches.{name}=null" for name in [*every, "ridge", "paths", "probe", "video"] if name not in branches]
 
 
 def tiny_args(name, root, out, *overrides):

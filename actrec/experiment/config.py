@@ -21,7 +21,7 @@ from actrec.training.data import ActionData
 
 Overrides = list[tuple[str, str]]
 
-_PATHS = ("root", "manifest", "estimator")
+_PATHS = ("root", "manifest", "val_manifest", "test_manifest", "label_map", "estimator")
 FOR_EVERY_BRANCH = ("trainer", "optimizer", "lr_scheduler")
 
 

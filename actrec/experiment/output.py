@@ -117,11 +117,16 @@ def _move_aside(run: Run, damaged: list[Path]) -> None:
     output.require_free([run.results_file])
     files = output.unchanged(files_in(run.root)) + _wandb_files(run.root / "wandb")
     pages = report.unchanged([page, *tables_folder(page).rglob("*")])
-    aside = _copy(run.root, [*files, *damaged, *pages, *filter(Path.exists, [output.record, report.record])])
+    seeds = [Run(each) for each in run.root.glob("seeds/*/") if Run(each).results_file.exists()]
+    theirs = [path for each in seeds for path in _own_files(each)]
+    aside = _copy(run.root, [*files, *theirs, *damaged, *pages, *filter(Path.exists, [output.record, report.record])])
     if run.results_file.exists():
         say(f"The finished run in {run.root} was moved to {aside}.")
         run.results_file.unlink()  # first, as it marks the run as finished
         files.remove(run.results_file)
+        for each in seeds:  # their fits stay, to be used again
+            own = Output.of_run(each.root)
+            own.remove(own.unchanged([each.results_file]))
         report.remove(pages)
         output.remove([path for path in files if path != run.manifest_file and run.root / "folds" not in path.parents])
         for folder in sorted(run.root.glob("wandb/*/**/"), reverse=True):
@@ -130,6 +135,16 @@ def _move_aside(run: Run, damaged: list[Path]) -> None:
     else:
         say(f"{damaged[0]} was changed or damaged, so the run was copied to {aside} as it is.")
     output.remove(damaged)
+
+
+def _own_files(seed: Run) -> list[Path]:
+    """Those of a further seed's run."""
+    output = Output.of_run(seed.root)
+    return [
+        *output.unchanged(files_in(seed.root)),
+        *filter(Path.exists, [output.record]),
+        *_wandb_files(seed.root / "wandb"),
+    ]
 
 
 def _copy(root: Path, files: list[Path]) -> Path:

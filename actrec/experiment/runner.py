@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytorch_lightning.loggers import Logger
@@ -76,6 +76,12 @@ def make_plan(experiment: Experiment, run: Run, strategy: Strategy) -> Plan:
     return Plan(experiment, run, extractors, left_out, tune, fits, time.perf_counter() - started)
 
 
+def with_seed(plan: Plan, seed: int, run: Run) -> Plan:
+    """The same experiment on the same features, in another folder."""
+    experiment = replace(plan.experiment, seed=seed, settings=plan.experiment.settings | {"seed_everything": seed})
+    return replace(plan, experiment=experiment, run=run, fits=plan_fits(experiment, run, plan.extractors, plan.tune))
+
+
 def open_run(plan: Plan) -> list[Fit]:
     """Write all of the run but its fits, and give those that are not done yet."""
     experiment, run, extractors, tune = plan.experiment, plan.run, plan.extractors, plan.tune
@@ -100,6 +106,7 @@ def open_run(plan: Plan) -> list[Fit]:
         skipped=[{"path": str(bad.path), "cause": bad.cause} for bad in catalog.problems.values()],
         notes=catalog.notes,
         left_out=plan.left_out,
+        incomplete={name: lacking for name in fusions if (lacking := [n for n in fused[name] if n not in extractors])},
         extraction_seconds=plan.seconds,
     )
     predicting = fused[main_stage(fusions)] if fusions else extractors
@@ -111,10 +118,11 @@ def open_run(plan: Plan) -> list[Fit]:
 
 
 def fit_branches(
-    plan: Plan, pending: Sequence[Fit], strategy: Strategy, loggers: Callable[[Fit], list[Logger]]
+    plans: Sequence[Plan], pending: Sequence[Fit], strategy: Strategy, loggers: Callable[[Fit], list[Logger]]
 ) -> None:
-    with _mending_the_cache(plan.experiment.data.prepared):
-        run_fits(plan.fits, pending, strategy, plan.experiment.workers, loggers)
+    """The plans differ only in their seeds."""
+    with _mending_the_cache((experiment := plans[0].experiment).data.prepared):
+        run_fits([fit for plan in plans for fit in plan.fits], pending, strategy, experiment.workers, loggers)
 
 
 def fit_fusions(plan: Plan) -> None:

@@ -11,7 +11,7 @@ from actrec.features.clip import MAX_SIDE, ClipReader
 from actrec.inference.recognizer import Recognizer
 from actrec.pose.retarget import retarget
 from actrec.pose.tracking import MAX_PEOPLE
-from actrec.readers.skeleton import SKELETON_SUFFIXES, skeleton_beside
+from actrec.readers.skeleton import is_skeleton, skeleton_beside
 from actrec.readers.video import Video
 from actrec.readers.video.stream import TimedFrame, VideoSource
 from actrec.records import Skeleton
@@ -25,7 +25,7 @@ _LEAST_SHARE = 0.25  # of a clip, or of a window of a long one, that must show a
 
 def estimates_joints(recognizer: Recognizer, path: Path | None) -> bool:
     """Whether the joints of this file, or of a live source, are to come from the estimator."""
-    if path and path.is_file() and path.suffix.lower() in SKELETON_SUFFIXES:
+    if path and is_skeleton(path):
         return False
     return not recognizer.reads_skeletons or (recognizer.estimate_joints and not (path and skeleton_beside(path)))
 

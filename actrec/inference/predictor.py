@@ -20,7 +20,7 @@ from actrec.pose.axes import Axes
 from actrec.pose.choice import choose_estimator
 from actrec.pose.estimator import Estimator
 from actrec.pose.retarget import retarget
-from actrec.readers.skeleton import SKELETON_SUFFIXES, read_skeleton, skeleton_beside
+from actrec.readers.skeleton import is_skeleton, read_skeleton, skeleton_beside
 from actrec.readers.video import FrameArray, Video
 from actrec.records import Labels, Recording, Skeleton
 
@@ -117,7 +117,7 @@ class Predictor:
         """The clip, with joints from the kind of source that the run learnt from."""
         if not path.exists():
             raise BadFile(path, "there is no such file or folder", "Check the path")
-        if path.is_file() and path.suffix.lower() in SKELETON_SUFFIXES:
+        if is_skeleton(path):
             if not self.reads_skeletons:
                 raise BadFile(path, "it is a skeleton file, and this run learnt from videos", "Give a video")
             return ClipReader(Recording(str(path), skeleton=path), self.source, self._read(path))

@@ -11,7 +11,7 @@ from actrec.layers.blend import Blend
 from actrec.layers.saving import load_net
 from actrec.reporting.classes import average_precisions, balanced_accuracy, hits, ratio, top_classes
 from actrec.reporting.intervals import Interval, Resampling, binomial_interval, paired_interval, widest
-from actrec.reporting.results import Outcome
+from actrec.reporting.results import Outcome, row_names
 from actrec.runs import Run, main_stage
 from actrec.scores import Scores
 from actrec.storage.files import read_json
@@ -25,7 +25,9 @@ class Analysis:
     """The test clips of all folds in one list. `main` is the stage that is explained: fusion, if there is one."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.outcome, self.results = run, Outcome(run), read_json(run.results_file)
+        self.run, self.outcome, self.over_seeds = run, Outcome(run), read_json(run.results_file)
+        self.results = self.over_seeds | next(iter(self.over_seeds.get("seeds", {}).values()), {})  # the first seed's
+        self.shown = row_names(self.results, run.manifest["branches"])
         self.stages, self.names, self.multilabel = self.outcome.stages, run.labels.names, run.labels.multilabel
         self.main = main_stage(self.stages)
         self.tests = {stage: self.outcome.test(stage) for stage in self.stages}

@@ -89,16 +89,17 @@ class FitLogger(WandbLogger):
 class Dashboard:
     """A sweep takes each run for a trial, so in a trial all stages share one run. It is told no test score."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, first: "Dashboard | None" = None) -> None:
+        """A further seed's runs join the group of the `first` seed's, and must end before those."""
         if trial() and not any(fit.split.val for fit in plan.fits):
             raise ActrecError("A sweep compares validation scores, and no clip is held out. Set --data.val_rounds=1.")
-        self.plan, self.run, self.trial = plan, plan.run, trial()
+        self.plan, self.run, self.trial, self.first = plan, plan.run, trial(), first
         self.runs: dict[str, wandb.Run] = {}
-        self.failed = False
+        self.failed, self.group = False, ""
 
     def __enter__(self) -> Self:
         with self._harmless():
-            if wandb.setup().settings.mode != "disabled":
+            if (self.first.runs and not self.trial) if self.first else wandb.setup().settings.mode != "disabled":
                 self._open()
         return self
 
@@ -121,11 +122,13 @@ class Dashboard:
                 say(f"W&B has not taken everything. Send the rest with `wandb sync --include-online {folder}`.")
             if offline:
                 say(f"The W&B runs are offline. To see them there, log in and run `wandb sync {folder}`.")
-        with self._harmless(), suppress(SystemExit):  # it exits if W&B's service has crashed
-            wandb.teardown()
+        if not self.first:
+            with self._harmless(), suppress(SystemExit):  # it exits if W&B's service has crashed
+                wandb.teardown()
 
     def publish_scores(self, results: dict[str, Any]) -> None:
-        metric = results["metric"]
+        """Each run gets its own seed's scores, and the first seed's runs also the mean and the spread."""
+        metric, own = results["metric"], results | next(iter(results.get("seeds", {}).values()), {})
         with self._harmless():
             for stage, run in self.runs.items():
                 prefix = self._prefix(stage)
@@ -133,9 +136,11 @@ class Dashboard:
                     run.define_metric(f"{prefix}mean/{name}", step_metric=f"{prefix}mean/epoch")
                     for epoch, value in mean_curve(curves).items():
                         run.log({f"{prefix}mean/epoch": epoch, f"{prefix}mean/{name}": value})
-                final = {f"val/{metric}": results["validation"][stage], "seconds": results["seconds"].get(stage)}
+                final = {f"val/{metric}": own["validation"][stage], "seconds": results["seconds"].get(stage)}
                 if not self.trial:
-                    final |= {f"test/{metric}": results["scores"][stage], "test/coverage": results["coverage"][stage]}
+                    final |= {f"test/{metric}": own["scores"][stage], "test/coverage": results["coverage"][stage]}
+                if not self.trial and "seeds" in results:
+                    final |= {f"seeds/{metric}": results["scores"][stage], "seeds/sd": results["scores_sd"][stage]}
                 run.log({prefix + name: value for name, value in final.items() if value is not None})
             if self.trial and self.runs:
                 main = main_stage(list(self.runs))
@@ -170,7 +175,9 @@ class Dashboard:
 
     def _open(self) -> None:
         self.group, resumed = self._identify()
-        if wandb.setup().settings.mode != "offline" and wandb.login(prompt=False, verify=False):
+        if self.first:
+            self.runs = self._start_all("offline" if any(run.offline for run in self.first.runs.values()) else "online")
+        elif wandb.setup().settings.mode != "offline" and wandb.login(prompt=False, verify=False):
             try:
                 self.runs = self._start_all("online")
             except wandb.Error as error:
@@ -190,8 +197,8 @@ class Dashboard:
             return dict.fromkeys(stages, wandb.init(job_type="trial", config=experiment.settings, settings=settings))
         return {
             stage: wandb.init(
-                id=digest(self.group, stage)[:12],
-                name=stage,
+                id=digest(self.group, name := f"{stage}-seed{experiment.seed}" if self.first else stage)[:12],
+                name=name,
                 group=self.group,
                 job_type="branch" if stage in experiment.branches else "fusion",
                 config=(experiment.branches | experiment.fusions)[stage].settings | experiment.settings,
@@ -204,9 +211,10 @@ class Dashboard:
         """The group, and whether an interrupted attempt at the same fits began it."""
         file, experiment = self.run.root / "wandb.json", self.plan.experiment
         plan = digest([fit.key for fit in self.plan.fits])
-        if file.is_file() and (earlier := read_json(file))["plan"] == plan:
+        shared = self.first and self.first.group
+        if file.is_file() and (earlier := read_json(file))["plan"] == plan and shared in (None, earlier["group"]):
             return earlier["group"], True
-        write_json(file, {"plan": plan, "group": (group := f"{experiment.name}-{uuid.uuid4().hex[:8]}")})
+        write_json(file, {"plan": plan, "group": (group := shared or f"{experiment.name}-{uuid.uuid4().hex[:8]}")})
         return group, False
 
     def _prefix(self, stage: str) -> str:

@@ -10,6 +10,7 @@ from actrec.inference.recognizer import Recognizer
 from actrec.metrics import measure, metric_name
 from actrec.records import Labels, Recording
 from actrec.reporting.classes import balanced_accuracy, class_scores
+from actrec.reporting.results import row_names
 from actrec.reporting.tables import print_scores
 from actrec.runs import Run
 from actrec.scores import Scores
@@ -107,4 +108,10 @@ def print_evaluation(results: dict[str, Any]) -> None:
         taken = ", ".join(f"{label} {count}" for label, count in unknown["taken_for"].items()) or "nothing"
         lines.append(f"The run has no class {name}, so it is not scored. Its {unknown['clips']} clips got: {taken}.")
     lines += [f"Skipped {clip['path']}: {clip['cause']}." for clip in results["skipped"]]
-    print_scores("new clips", results, columns, lines + results["notes"])
+    print_scores(
+        "new clips",
+        results,
+        row_names(results, results["scores"].keys() - {"fusion"}),
+        columns,
+        lines + results["notes"],
+    )

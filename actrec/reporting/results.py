@@ -1,6 +1,6 @@
 """A run's results, worked out from its saved scores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from actrec.inference.cost import cost_of
 from actrec.metrics import measure, metric_name
 from actrec.records import Labels
 from actrec.reporting.classes import balanced_accuracy, class_scores
+from actrec.reporting.seeds import with_spread
 from actrec.reporting.tables import print_scores
 from actrec.runs import RECEIPT, Run, main_stage
 from actrec.scores import Scores
@@ -93,7 +94,7 @@ def summarise(run: Run, cost: dict[str, Any]) -> dict[str, Any]:
     results |= {"seconds_per_clip": per_clip, "cost": cost}
     if results["duplicate_test_clips"]:
         results["scores_without_duplicates"] = {stage: outcome.score(outcome.test(stage, False)) for stage in tests}
-    return results | {key: manifest[key] for key in ("synthetic", "left_out", "skipped", "notes")}
+    return results | {key: manifest[key] for key in ("incomplete", "synthetic", "left_out", "skipped", "notes")}
 
 
 def _seconds(run: Run, branch: str) -> float:
@@ -108,12 +109,22 @@ def caveats(results: dict[str, Any]) -> list[str]:
         lines.append(f"Partial data: {partial['clips']} of the dataset's {partial['expected_clips']} clips.")
     if copies := results["duplicate_test_clips"]:
         lines.append(f"{copies} of the {results['test_clips']} test clips are exact copies of a training clip.")
+    for name, lacking in results.get("incomplete", {}).items():
+        lines.append(f"{name} lacks {', '.join(lacking)}, so it is not the whole method.")
     lines += [f"Left out {name}: {reason}." for name, reason in results["left_out"].items()]
     lines += [f"Skipped {clip['path']}: {clip['cause']}." for clip in results["skipped"]]
     return lines + results["notes"]
 
 
-def print_results(results: dict[str, Any]) -> None:
+def row_names(results: dict[str, Any], branches: Collection[str]) -> dict[str, str]:
+    """The stages to show, with what a fusion lacks. The fusion of a run's only branch would repeat that one."""
+    lacking = {name: f" (no {', '.join(each)})" for name, each in results.get("incomplete", {}).items()}
+    return {
+        stage: stage + lacking.get(stage, "") for stage in results["scores"] if stage in branches or len(branches) > 1
+    }
+
+
+def print_results(results: dict[str, Any], branches: Collection[str]) -> None:
     titles = {
         "scores": f"test {results['metric']}",
         "balanced_accuracy": "balanced",
@@ -124,5 +135,7 @@ def print_results(results: dict[str, Any]) -> None:
     columns = {title: results[key] for key, title in titles.items() if key in results}
     costs = results["seconds_per_clip"].items()
     columns["s a clip"] = {stage: None if seconds is None else f"{seconds:.3f}" for stage, seconds in costs}
+    columns[titles["scores"]] = {stage: with_spread(results, stage) for stage in results["scores"]}
     folds = f" in {len(results['folds'])} folds" if len(results.get("folds", ())) > 1 else ""
-    print_scores(f"test clips{folds}", results, columns, caveats(results))
+    seeds = f", mean ± sd of {len(results['seeds'])} seeds" if "seeds" in results else ""
+    print_scores(f"test clips{folds}{seeds}", results, row_names(results, branches), columns, caveats(results))

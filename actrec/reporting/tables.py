@@ -13,7 +13,7 @@ from actrec.runs import main_stage
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], lines: Iterable[str] = ()) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     columns = [
-        Column(header[0], overflow="fold", min_width=len("deep_temporal")),
+        Column(header[0], overflow="fold", min_width=len("with_trajectories")),
         *(Column(name, justify="right") for name in header[1:]),
     ]
     table = Table(*columns, box=box.SIMPLE_HEAD)
@@ -25,13 +25,15 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
         console.print(line, soft_wrap=True)
 
 
-def print_scores(title: str, results: dict[str, Any], columns: dict[str, Any], lines: Iterable[str]) -> None:
-    """A row for each stage, with `columns` of shares by stage; then the main stage's classes, and the lines."""
-    stages, classes = list(results["scores"]), results["classes"].items()
-    rows = [[stage, *(percent(column[stage]) for column in columns.values())] for stage in stages]
+def print_scores(
+    title: str, results: dict[str, Any], stages: dict[str, str], columns: dict[str, Any], lines: Iterable[str]
+) -> None:
+    """A named row for each stage, with `columns` of shares by stage; then the main stage's classes, and the lines."""
+    classes, seed = results["classes"].items(), " under the first seed" * ("seeds" in results)
+    rows = [[name, *(percent(column[stage]) for column in columns.values())] for stage, name in stages.items()]
     print_table(f"{results['name']}: {results['test_clips']} {title}, in percent", ["", *columns], rows)
     rows = [[name, each["count"], percent(each["precision"]), percent(each["recall"])] for name, each in classes]
-    print_table(f"{main_stage(stages)}, by class", ["", "clips", "precision", "recall"], rows, lines)
+    print_table(f"{main_stage(list(stages))}, by class{seed}", ["", "clips", "precision", "recall"], rows, lines)
 
 
 def percent(value: float | str | None) -> str:

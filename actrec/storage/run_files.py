@@ -18,7 +18,7 @@ CHECKPOINTS = "[0-9a-f]" * 32 + ".ckpt"
 
 _MANIFEST_KEYS = {"format", "classes", "multilabel", "joints", "branches", "fusions", "folds", "extraction_seconds"}
 _TABLES = re.compile(
-    r"(scores|classes|precision|confusion|pairs|folds|added|lost|subsets|clips|comparison|differences)\.(csv|tex)"
+    r"(scores|classes|precision|confusion|pairs|folds|added|lost|subsets|suspects|seeds|ablation|clips|comparison|differences)\.(csv|tex)"
 )
 
 

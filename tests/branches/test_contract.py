@@ -44,6 +44,8 @@ SETTINGS = {
     actrec.DeepTemporal: {"steps": 8, "hidden": 32, "layers": 1, "lr": 0.02},
     actrec.Graph: {"steps": 8, "widths": (8, 16), "convolution": 16},
     actrec.SkeletonRidge: {"steps": 8},
+    actrec.JointPaths: {"steps": 16, "centres": 16},
+    actrec.CTRGCN: {"steps": 4, "width": 8, "streams": ("joint",), "joints": actrec.Joints(people=1), "lr": 0.02},
     actrec.EndToEnd: {"backbone": "test_resnet", "pretrained": False, "size": 32, "frame_size": 32, "deepest": 8}
     | {"pose_width": 8, "width": 16, "frames": 2, "window": 2, "pose_frames": 2, "pose_share": 0.1, "lr": 0.02},
 }
@@ -110,7 +112,7 @@ def test_every_public_branch_is_covered():
 
 @pytest.mark.parametrize("kind", SETTINGS, ids=name_of)
 def test_it_learns_tests_predicts_and_reloads(kind, data, tmp_path):
-    model, trainer = fit(kind, data, tmp_path, epochs=15 if kind is actrec.EndToEnd else 6)
+    model, trainer = fit(kind, data, tmp_path, epochs=15 if kind in (actrec.EndToEnd, actrec.CTRGCN) else 6)
     logits, path = torch.cat(trainer.predict(model, data)), trainer.checkpoint_callback.best_model_path
     right = np.mean(logits.argmax(1).numpy() == data.test_set.targets.argmax(1))
     assert accuracy(trainer, model, data) == pytest.approx(right)

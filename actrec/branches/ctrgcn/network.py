@@ -81,7 +81,7 @@ class StreamNet(nn.Module):
         super().__init__()
         self.normalise = nn.BatchNorm1d(math.prod(shape))
         widths = [shape[-1], *(width * each for each in _BLOCKS)]
-        self.blocks = nn.Sequential(*(Block(*widths[i : i + 2], graphs, first=i == 0) for i in range(len(_BLOCKS))))
+        self.blocks = nn.Sequential(*(Block(widths[i], widths[i + 1], graphs, i == 0) for i in range(len(_BLOCKS))))
         self.head = nn.Linear(widths[-1], classes)
         for module in self.modules():
             if isinstance(module, nn.Conv1d | nn.Conv2d):  # He's, by the outputs of one of the merged convolutions

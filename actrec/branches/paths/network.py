@@ -63,7 +63,8 @@ class KernelRidge(nn.Module):
         for block, wanted in rows.beside(targets - self.bias):
             kernels = self.kernels(block)[:, :count].double()
             gram, right = gram + kernels.T @ kernels, right + kernels.T @ wanted.double()
-        self.weight = nn.functional.pad(torch.linalg.solve(gram, right).float(), (0, 0, 0, len(self.centres) - count))
+        self.weight = torch.zeros_like(self.weight)
+        self.weight[:count] = torch.linalg.solve(gram, right)
 
 
 @dataclass(kw_only=True, eq=False)

@@ -5,6 +5,8 @@ from collections import Counter
 import numpy as np
 
 from actrec.reporting.analysis import Analysis
+from actrec.reporting.page.suspects import suspects
+from actrec.reporting.seeds import with_spread
 from actrec.reporting.sheets import Cell, Sheet, points
 from actrec.reporting.subsets import best_subsets
 
@@ -23,7 +25,10 @@ def run_sheets(analysis: Analysis) -> dict[str, Sheet]:
         "confusion": _confusion(analysis),
         "pairs": _pairs(analysis),
         "folds": _folds(analysis),
+        "suspects": suspects(analysis),
     }
+    if "seeds" in analysis.results:
+        sheets["seeds"] = _seeds(analysis)
     if subsets := best_subsets(analysis):
         rows: list[list[Cell]] = [
             [number, ", ".join(each.branches), round(each.seconds, 3), points(each.validation), points(each.test)]
@@ -62,14 +67,23 @@ def _scores(analysis: Analysis) -> Sheet:
     columns, costs = {results["metric"]: results["scores"]} | known, results.get("seconds_per_clip", {})
     rows = [
         [
-            stage,
+            name,
             *(points(each.get(stage)) for each in columns.values()),
             results["seconds"].get(stage),
             costs.get(stage) and round(costs[stage], 3),
         ]
-        for stage in analysis.stages
+        for stage, name in analysis.shown.items()
     ]
     return Sheet(["stage", *columns, "seconds", "seconds a clip"], rows)
+
+
+def _seeds(analysis: Analysis) -> Sheet:
+    seeds = analysis.results["seeds"]
+    rows = [
+        [name, with_spread(analysis.over_seeds, stage), *(points(each["scores"][stage]) for each in seeds.values())]
+        for stage, name in analysis.shown.items()
+    ]
+    return Sheet(["stage", "mean ± sd", *(f"seed {seed}" for seed in seeds)], rows)
 
 
 def _by_class(analysis: Analysis, columns: dict[str, np.ndarray]) -> Sheet:

@@ -94,7 +94,9 @@ def _learning_curves(run: Run) -> dict[str, dict[str, list[Curve]]]:
     return {name: curves for name in run.manifest["branches"] if "train/loss" in (curves := read_curves(run, name))}
 
 
-def _number(value: float | None) -> str:
+def _number(value: float | str | None) -> str:
+    if isinstance(value, str):
+        return value
     return "–" if value is None else f"{value:,}".replace("-", "−")
 
 
