@@ -22,7 +22,7 @@ from data_modules import Folder
 from tests import fake_datasets as fake
 from tests.running import ARRAYS, BY_ACTOR, actrec, actrec_process, experiment, only, tiny_args, write_arrays
 
-SKELETON = {"pose", "deep_temporal", "graph", "ridge"}
+SKELETON = {"pose", "deep_temporal", "graph", "ridge", "paths"}
 ALL = SKELETON | {"attention", "appearance", "pcnn", "probe"}
 QUICK = ["--data.val_rounds=0"]
 

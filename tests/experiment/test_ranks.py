@@ -196,5 +196,5 @@ def test_one_device_needs_no_srun(tmp_path, port):
 def test_every_branch_trains_in_mixed_precision(figures, every_branch, tmp_path, precision):
     clips, options = five_test_clips(figures.glob("*/*.mp4"), tmp_path / "clips.csv")
     results = experiment(every_branch, figures, tmp_path / "run", *options, f"--trainer.precision={precision}")
-    assert len(results["scores"]) == 13
+    assert len(results["scores"]) == 14
     assert_scored_once_as_by_one_rank(tmp_path / "run", clips)

@@ -275,11 +275,12 @@ def test_features_that_are_not_finite_are_refused_and_never_cached(hub, figures,
 
 def test_a_batch_that_overflows_float16_is_computed_in_float32(hub):
     class Mixed(TorchBackend):
-        precision = "16-mixed"
+        def precision(self, backbones):
+            return "16-mixed"
 
-    assert (CPU.precision, TorchBackend(torch.device("cuda")).precision) == ("32", Mixed.precision)
     hub.publish(FIRST, change=lambda model: model.patch_embed.proj.bias[:1].fill_(1e5))
     backbone = Backbone(NAME, 64)
+    assert [each.precision([backbone]) for each in (CPU, TorchBackend(torch.device("cuda")))] == ["32", "16-mixed"]
     with torch.autocast("cpu", torch.float16):
         assert load_encoder(backbone, CPU.device)(torch.from_numpy(PICTURES))[0].isnan().any()
     np.testing.assert_array_equal(Mixed(CPU.device).encode(backbone, PICTURES)[0], CPU.encode(backbone, PICTURES)[0])

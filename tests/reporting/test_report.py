@@ -45,6 +45,7 @@ def write_run(root, names, targets, logits, groups=None, folds=None, multilabel=
     manifest = {"format": FORMAT, "name": names[0], "classes": names, "multilabel": multilabel, "fusions": ["fusion"]}
     manifest |= {"branches": dict.fromkeys(logits), "folds": [f"fold {k}" for k in numbers], "mean_over_folds": mean}
     manifest |= {"found_clips": count, "expected_clips": 2 * count, "extraction_seconds": 1, "synthetic": True}
+    manifest |= {"incomplete": {}}
     write_json(
         run.manifest_file, manifest | {"left_out": {}, "notes": [], "skipped": [{"path": ids[0], "cause": "bad"}]}
     )
@@ -56,7 +57,7 @@ def write_run(root, names, targets, logits, groups=None, folds=None, multilabel=
     splits = [{"name": f"fold {k}", "train": [], "val": [], "test": list(ids[folds == k])} for k in numbers]
     write_json(run.clips_file, {"clips": clips, "folds": splits, "copies": []})
     run.config_file.write_text(yaml.safe_dump(config or {"seed_everything": 0}))
-    write_json(run.results_file, summarise(run))
+    write_json(run.results_file, summarise(run, {"device": "cpu", "clips": 1, "parts": []}))
     return run
 
 
