@@ -1,6 +1,5 @@
 """Other tools' lists of clips, as a manifest's rows: `path label` lines, and Kinetics' CSV."""
 
-import csv
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -8,14 +7,14 @@ from pathlib import Path
 from actrec.errors import BadFile
 from actrec.readers.video import VIDEO_SUFFIXES
 from data_modules.files import entries, is_folder, read_text
-from data_modules.folder.sheet import Row
-from data_modules.folder.user_clips import SPLITS, tidy
+from data_modules.folder.sheet import Row, heading, read_table
+from data_modules.folder.user_clips import tidy
 
 LIST_SUFFIXES = (".txt", ".list", ".lst")
 _NUMBERED = re.compile(r"(\d{1,6})[\s,;]+(\S.*)")
 _LINE = re.compile(r"(.*?)((?:\s+\d{1,9})*)")
 _UCF = re.compile(r"(v_[A-Za-z]+_g\d\d)_c\d\d\b")  # the clips of a group are cut from one video
-_KINETICS = ("label", "youtube_id", "time_start", "time_end")
+_KINETICS = ("label", "youtube id", "time start", "time end")
 
 
 def read_label_map(path: Path) -> dict[int, str]:
@@ -68,19 +67,18 @@ def read_list(path: Path, names: dict[int, str] | None, is_frames: Callable[[str
 
 def read_kinetics(path: Path, root: Path, notes: list[str]) -> list[Row] | None:
     """None for another kind of file. A video is ID_START_END or ID, at any depth. Few people have every one."""
-    reader = csv.DictReader(read_text(path).splitlines(), restval="")
-    reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or ()]
-    if not set(_KINETICS) <= set(reader.fieldnames):
+    if not (table := read_table(path, lambda cells: set(_KINETICS) <= set(map(heading, cells)))):
         return None
     videos, rows, listed = _videos(root), [], 0
-    for cells in reader:
-        label, video, *times = (cells[name].strip() for name in _KINETICS)
-        if not label or not all(re.fullmatch(r"\d+(\.0*)?", each) for each in times):
-            raise BadFile(path, f"line {reader.line_num} lacks its label or its times", "Download the file again")
-        start, end, listed = *(int(float(each)) for each in times), listed + 1
+    for line, values in table[1]:
+        cells = dict(zip(map(heading, table[0]), values, strict=False))
+        label, video, *times = (cells[name] for name in _KINETICS)
+        if not label or not all(re.fullmatch(r"\d+([.,]0*)?", each) for each in times):
+            raise BadFile(path, f"line {line} lacks its label or its whole seconds", "Download the file again")
+        start, end, listed = *(int(re.split("[.,]", each)[0]) for each in times), listed + 1
         if file := videos.get(f"{video}_{start:06}_{end:06}") or videos.get(video):
-            split = SPLITS.get(cells.get("split", "").strip().lower().replace("validate", "val"), "")
-            rows.append(Row(reader.line_num, (label,), str(file), group=video, split=split))
+            split = cells.get("split", "").lower().replace("validate", "val")
+            rows.append(Row(line, (label,), str(file), group=video, split=split))
     if not rows:
         raise BadFile(
             path, f"none of its videos is in {root}", "Give --data.root the folder of the ID_START_END.mp4 files"

@@ -199,7 +199,7 @@ def test_kinetics_csv_finds_the_videos_that_are_here(tmp_path):
         tmp_path / "train.csv",
         [header, '"air, drumming",-ab,7,17,train,0', "yoga,cd,0,10,train,0", "yoga,gone,0,10,train,0"],
     )
-    write_text(tmp_path / "val.csv", [header, "yoga,ef,3,13,validate,0"])
+    write_text(tmp_path / "val.csv", ["Kinetics", header.replace(",", ";"), "yoga;ef;3,0;13;validate;0", ";;;;;"])
     listing = Folder(manifest=tmp_path / "train.csv", val_manifest=tmp_path / "val.csv").find()
     assert (sizes(listing), listing.labels.names) == ([(2, 0, 1)], ("air, drumming", "yoga"))
     assert [(each.group, each.start) for each in listing.recordings] == [("-ab", None), ("cd", None), ("ef", None)]
