@@ -2,6 +2,7 @@ from argparse import Namespace
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from actrec.console import say
 from actrec.errors import ActrecError, require_within
@@ -91,7 +92,7 @@ def _run(plans: list[Plan], strategy: Strategy, args: Namespace) -> None:
         fit_branches(plans, pending, strategy, lambda fit: boards.get(fit.seed, dashboard).loggers(fit))
         for plan in plans:
             fit_fusions(plan)
-        cost = measure_cost(Recognizer(run), _typical_clips(plans[0]))
+        cost = _cost(plans[0])
         each = {plan.experiment.seed: summarise(plan.run, cost) for plan in plans}
         for seed, board in boards.items():
             write_json(board.run.results_file, each[seed])
@@ -104,6 +105,14 @@ def _run(plans: list[Plan], strategy: Strategy, args: Namespace) -> None:
         except Exception as error:  # hours of training are not failed by their report
             say(f"The run is finished, but its report failed: {error}. Try `actrec report {run.root}`.")
     say(f"The run is in {run.root}.")
+
+
+def _cost(plan: Plan) -> dict[str, Any] | None:
+    try:
+        return measure_cost(Recognizer(plan.run), _typical_clips(plan))
+    except Exception as error:  # hours of training are not failed by a clip that has since been moved
+        say(f"The cost of a prediction was not measured: {error}")
+        return None
 
 
 def _typical_clips(plan: Plan) -> list[Recording]:

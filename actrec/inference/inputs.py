@@ -5,7 +5,7 @@ from pathlib import Path
 
 from natsort import natsorted
 
-from actrec.readers.skeleton import SKELETON_SUFFIXES, skeleton_beside
+from actrec.readers.skeleton import SKELETON_SUFFIXES, is_skeleton, skeleton_beside
 from actrec.readers.skeleton.keypoints import is_openpose
 from actrec.readers.video import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 
@@ -29,6 +29,6 @@ def _search(folder: Path, skeletons: bool, visited: set[Path]) -> Iterator[Path]
     if not videos and suffixes & IMAGE_SUFFIXES and not (skeletons and suffixes & {".npy", ".npz"}):
         yield folder
         return
-    paired = {skeleton_beside(video) for video in videos if skeletons}
+    paired = {skeleton_beside(video) for video in videos if skeletons and not is_skeleton(video)}
     files = [entry for entry in entries if skeletons and entry.suffix.lower() in SKELETON_SUFFIXES]
     yield from (clip for clip in [*videos, *files] if clip.absolute() not in paired)

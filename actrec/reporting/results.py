@@ -66,7 +66,7 @@ class Outcome:
         return class_scores(pooled.logits, self.targets(pooled.ids), self.labels)
 
 
-def summarise(run: Run, cost: dict[str, Any]) -> dict[str, Any]:
+def summarise(run: Run, cost: dict[str, Any] | None = None) -> dict[str, Any]:
     outcome, manifest = Outcome(run), run.manifest
     tests = {stage: outcome.test(stage) for stage in outcome.stages}
     found, expected = manifest["found_clips"], manifest["expected_clips"]
@@ -88,9 +88,11 @@ def summarise(run: Run, cost: dict[str, Any]) -> dict[str, Any]:
         "seconds": {"extraction": round(manifest["extraction_seconds"], 1)}
         | {branch: _seconds(run, branch) for branch in manifest["branches"]},
     }
-    measured = {name for part in cost["parts"] for name in part["branches"]}  # those that the run predicts with
+    measured = {
+        name for part in (cost["parts"] if cost else ()) for name in part["branches"]
+    }  # those that the run predicts with
     needs = {name: [name] for name in measured} | {main_stage(manifest["fusions"] or ["fusion"]): list(measured)}
-    per_clip = {stage: cost_of(cost, needs[stage]) if stage in needs else None for stage in outcome.stages}
+    per_clip = {stage: cost_of(cost, needs[stage]) if cost and stage in needs else None for stage in outcome.stages}
     results |= {"seconds_per_clip": per_clip, "cost": cost}
     if results["duplicate_test_clips"]:
         results["scores_without_duplicates"] = {stage: outcome.score(outcome.test(stage, False)) for stage in tests}

@@ -88,6 +88,7 @@ def split_clips(catalog: Catalog, skip_unreadable: bool, strategy: Strategy = ON
         how = f"{len(folds)}-fold cross-validation" if len(folds) > 1 else f"{len(folds[0].test)} clips are held out"
         catalog.notes.append(f"No split was given: {how}, keeping {len(set(splits.groups))} groups whole.")
     splits = replace(splits, folds=folds).without(())
+    _require_learnable(splits)
     _note_unlearnable(catalog, splits)
     return replace(splits, dealt={fold.name: fold.train for fold in splits.folds})
 
@@ -96,6 +97,16 @@ def require_two_classes(catalog: Catalog) -> None:
     present = sorted({label for recording in catalog.recordings for label in recording.labels})
     if len(present) < 2:
         raise ActrecError(f"The only class is {', '.join(present)}. Add clips of at least one more class.")
+
+
+def _require_learnable(splits: Splits) -> None:
+    """As with one clip a class, where each fold would learn only the classes that it does not test."""
+    sides = ([splits.targets[splits.rows(ids)].any(0) for ids in (fold.train, fold.test)] for fold in splits.folds)
+    if not splits.labels.multilabel and not any((learnt & tested).any() for learnt, tested in sides):
+        raise ActrecError(
+            "No class has both a training and a test clip. Give each class clips from two sources, "
+            "or use `actrec zero-shot`, which needs none."
+        )
 
 
 def _groups(catalog: Catalog, splits: Splits, colours: dict[str, np.ndarray]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Users' own clips."""
 
+import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -105,7 +106,9 @@ class Folder(ActionData):
 
         sides = {"train": manifest, "val": self.val_manifest, "test": self.test_manifest}
         if self.val_manifest or self.test_manifest:
-            return _joined({side: read(file) for side, file in sides.items() if file})
+            if manifest is None:
+                raise ActrecError("No file lists the training clips. Give it as --data.manifest, beside the others.")
+            return _joined({side: (file, read(file)) for side, file in sides.items() if file})
         if manifest is not None:
             return read(manifest)
         if root is None:
@@ -113,17 +116,20 @@ class Folder(ActionData):
         return read_class_folders(root)
 
 
-def _joined(sides: dict[str, UserClips]) -> UserClips:
-    """A file for each side of the split."""
-    clips = UserClips()
-    for side, each in sides.items():
-        ids = [clip.id for clip in each.recordings]
-        if twice := sorted(clips.splits.keys() & ids):
-            raise ActrecError(
-                f"The {clips.splits[twice[0]]} and {side} files both list {some(twice)}. Keep each in one."
-            )
-        clips.recordings += each.recordings
-        clips.splits |= dict.fromkeys(ids, side)
+def _joined(sides: dict[str, tuple[Path, UserClips]]) -> UserClips:
+    """A file for each side of the split. If two of them give different clips one name, every name gains its side."""
+    clips, seen = UserClips(), dict[object, str]()
+    names = Counter(clip.id for _, each in sides.values() for clip in each.recordings)
+    prefixed = len(names) < names.total()
+    for side, (file, each) in sides.items():
+        if held_out := sorted(set(each.splits.values()) - {"train"}) if side == "train" else []:
+            raise BadFile(file, f"it has {held_out[0]} clips of its own", "Give it alone, or only its training clips")
+        for clip in each.recordings:
+            source = os.path.realpath(str(clip.video or clip.skeleton)), clip.start, clip.end
+            if (first := seen.setdefault(source, side)) != side:
+                raise ActrecError(f"The {first} and {side} files both list {clip.id}. Keep each clip in one.")
+            clips.recordings.append(named := replace(clip, id=f"{side}/{clip.id}") if prefixed else clip)
+            clips.splits[named.id] = side
         clips.notes += [note for note in each.notes if note not in clips.notes]
     return clips
 

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from actrec.errors import BadFile
-from actrec.readers.video import VIDEO_SUFFIXES
+from actrec.readers.video import VIDEO_SUFFIXES, Video
 from data_modules.files import entries, is_folder, read_text
 from data_modules.folder.sheet import Row, heading, read_table
 from data_modules.folder.user_clips import tidy
 
-LIST_SUFFIXES = (".txt", ".list", ".lst")
+_SUFFIXES = (".txt", ".list", ".lst")
+_SLACK = 2  # seconds by which a trimmed video may pass its interval
 _NUMBERED = re.compile(r"(\d{1,6})[\s,;]+(\S.*)")
 _LINE = re.compile(r"(.*?)((?:\s+\d{1,9})*)")
 _UCF = re.compile(r"(v_[A-Za-z]+_g\d\d)_c\d\d\b")  # the clips of a group are cut from one video
@@ -37,6 +39,12 @@ def read_label_map(path: Path) -> dict[int, str]:
     return names
 
 
+def is_list(path: Path) -> bool:
+    """By its suffix or, as SlowFast's lists are called .csv, by a space and a number at the end of every line."""
+    lines = read_text(path).strip().splitlines()
+    return path.suffix.lower() in _SUFFIXES or (bool(lines) and all(re.search(r"[^,;\s] \d+\s*$", x) for x in lines))
+
+
 def read_list(path: Path, names: dict[int, str] | None, is_frames: Callable[[str], bool]) -> list[Row]:
     """A line is a path and its labels' numbers. A folder of frames may give their count first.
 
@@ -44,12 +52,14 @@ def read_list(path: Path, names: dict[int, str] | None, is_frames: Callable[[str
     """
     if names is None and (beside := path.with_name("classInd.txt")).is_file():
         names = read_label_map(beside)
-    rows = []
-    for line, text in enumerate(read_text(path).splitlines(), 1):
-        if not (found := _LINE.fullmatch(text.strip())) or not found[0]:
+    lines = [_LINE.fullmatch(text.strip()) for text in read_text(path).splitlines()]
+    rows, has_frames = [], any(found and len(found[2].split()) > 1 and is_frames(found[1]) for found in lines)
+    for line, found in enumerate(lines, 1):
+        if not found or not found[0]:
             continue
         clip, numbers = found[1], [int(each) for each in found[2].split()]
-        numbers = numbers[1:] if len(numbers) > 1 and is_frames(clip) else numbers
+        if len(numbers) > 1 and has_frames and Path(clip).suffix.lower() not in VIDEO_SUFFIXES:
+            numbers = numbers[1:]  # also for a folder that is missing
         if unknown := [each for each in numbers if names and each not in names]:
             cause = f"line {line} has the label {unknown[0]}, which the label map lacks"
             raise BadFile(path, cause, "Give --data.label_map the map of this list")
@@ -66,7 +76,7 @@ def read_list(path: Path, names: dict[int, str] | None, is_frames: Callable[[str
 
 
 def read_kinetics(path: Path, root: Path, notes: list[str]) -> list[Row] | None:
-    """None for another kind of file. A video is ID_START_END or ID, at any depth. Few people have every one."""
+    """None for another kind of file. A video is ID_START_END or ID, at any depth, and may be missing."""
     if not (table := read_table(path, lambda cells: set(_KINETICS) <= set(map(heading, cells)))):
         return None
     videos, rows, listed = _videos(root), [], 0
@@ -78,7 +88,8 @@ def read_kinetics(path: Path, root: Path, notes: list[str]) -> list[Row] | None:
         start, end, listed = *(int(re.split("[.,]", each)[0]) for each in times), listed + 1
         if file := videos.get(f"{video}_{start:06}_{end:06}") or videos.get(video):
             split = cells.get("split", "").lower().replace("validate", "val")
-            rows.append(Row(line, (label,), str(file), group=video, split=split))
+            cut = (str(start), str(end)) if file.stem == video and _is_longer(file, end - start + _SLACK) else ()
+            rows.append(Row(line, (label,), str(file), video, split, *cut))
     if not rows:
         raise BadFile(
             path, f"none of its videos is in {root}", "Give --data.root the folder of the ID_START_END.mp4 files"
@@ -86,6 +97,12 @@ def read_kinetics(path: Path, root: Path, notes: list[str]) -> list[Row] | None:
     if len(rows) < listed:
         notes.append(f"Partial data: {len(rows):,} of the {listed:,} videos of {path.name} are here.")
     return rows
+
+
+def _is_longer(file: Path, seconds: float) -> bool:
+    with suppress(BadFile):  # it is listed later, with all that cannot be read
+        return Video(file).duration > seconds
+    return False
 
 
 def _videos(folder: Path) -> dict[str, Path]:

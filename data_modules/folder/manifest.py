@@ -11,7 +11,7 @@ from actrec.errors import BadFile
 from actrec.readers.skeleton import PLAIN_SKELETON_SUFFIXES, is_skeleton, skeleton_beside
 from actrec.readers.skeleton.keypoints import is_coco_results, is_openpose
 from actrec.records import Recording
-from data_modules.folder.lists import LIST_SUFFIXES, read_kinetics, read_list
+from data_modules.folder.lists import is_list, read_kinetics, read_list
 from data_modules.folder.sheet import NoHeader, Row, Unit, read_sheet
 from data_modules.folder.times import Times
 from data_modules.folder.user_clips import SPLITS, UserClips, composed, spellings, tidy
@@ -27,7 +27,7 @@ def read_manifest(
         rows, delimiter, unit = read_sheet(manifest, unit, clips.notes)
     except NoHeader:
         listed = read_kinetics(manifest, bases[0], clips.notes)
-        if listed is None and manifest.suffix.lower() not in LIST_SUFFIXES:
+        if listed is None and not is_list(manifest):
             raise
         rows = listed or read_list(manifest, names, lambda clip: any(locate(b, clip).is_dir() for b in bases))
         delimiter, unit, separators = ",", "seconds", ""

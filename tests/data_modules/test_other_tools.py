@@ -14,7 +14,7 @@ from actrec.readers.pickles import read_pickle
 from actrec.readers.skeleton import read_skeleton
 from data_modules import NTU, Folder
 from data_modules.ntu import ACTIONS, TRAINING_SUBJECTS
-from tests.fake_datasets import write_text, write_video
+from tests.fake_datasets import encode, write_text, write_video
 from tests.running import TINY, actrec, only
 
 
@@ -168,9 +168,10 @@ def test_ucf101s_lists_take_their_classes_and_groups_from_what_lies_beside_them(
 def test_mmaction2s_lists_of_videos_of_frames_and_of_several_labels(tmp_path):
     (tmp_path / "frames of 3").mkdir()
     write_text(tmp_path / "map.txt", ["clap", "jump, high", "sit"])
-    write_text(tmp_path / "list.txt", ["a b 2.mp4 1", "b.mp4\t0 2", "", "frames of 3/ 150 2"])
+    write_text(tmp_path / "list.txt", ["a b 2.mp4 1", "b.mp4\t0 2", "", "frames of 3/ 150 2", "gone 75 1"])
     listing = Folder(manifest=tmp_path / "list.txt", label_map=tmp_path / "map.txt").find()
     expected = {"a b 2.mp4": ("jump, high",), "b.mp4": ("clap", "sit"), "frames of 3": ("sit",)}
+    expected["gone"] = ("jump, high",)
     assert {each.id: each.labels for each in listing.recordings} == expected
 
 
@@ -204,6 +205,29 @@ def test_kinetics_csv_finds_the_videos_that_are_here(tmp_path):
     assert (sizes(listing), listing.labels.names) == ([(2, 0, 1)], ("air, drumming", "yoga"))
     assert [(each.group, each.start) for each in listing.recordings] == [("-ab", None), ("cd", None), ("ef", None)]
     assert any("2 of the 3 videos" in note for note in listing.notes)
+
+
+def test_a_whole_kinetics_video_is_cut_to_its_interval(tmp_path):
+    encode(tmp_path / "whole.mp4", np.zeros((200, 16, 16, 3), np.uint8))
+    write_video(tmp_path / "trimmed.mp4", 0)
+    write_text(tmp_path / "k.csv", ["label,youtube_id,time_start,time_end", "a,whole,2,4", "b,trimmed,2,4"])
+    assert [(each.start, each.end) for each in Folder(manifest=tmp_path / "k.csv").find().recordings] == [
+        (None, None),
+        (2, 4),
+    ]
+
+
+def test_the_files_of_a_split_keep_their_sides(tmp_path):
+    for side in ("tr", "te"):
+        write_text(tmp_path / side / "list.csv", ["1.mp4 0", "2.mp4 1"])
+    train, test = tmp_path / "tr/list.csv", tmp_path / "te/list.csv"
+    [fold] = Folder(manifest=train, test_manifest=test).find().folds
+    assert (fold.train, fold.test) == (("train/1.mp4", "train/2.mp4"), ("test/1.mp4", "test/2.mp4"))
+    with pytest.raises(ActrecError, match="lists the training clips"):
+        Folder(root=tmp_path, test_manifest=test).find()
+    write_text(tmp_path / "all.csv", ["path,label,split", "a.mp4,000,train", "b.mp4,001,test"])
+    with pytest.raises(BadFile, match="test clips of its own"):
+        Folder(manifest=tmp_path / "all.csv", val_manifest=test).find()
 
 
 def poses(label, joints, seed=0):

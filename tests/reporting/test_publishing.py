@@ -117,3 +117,12 @@ def test_a_mislabelled_clip_comes_first_among_the_labels_to_check(tmp_path):
     first = table(tmp_path / "run", "suspects")[0]
     assert (first["clip"], first["label"], first["more likely"]) == ("twist/p3b.npy", "twist", "nod")
     assert json.loads((tmp_path / "run/results.json").read_text())["test_clips"] == 24
+
+
+def test_one_clip_a_class_is_refused_and_two_train(tmp_path, capsys):
+    ridge = ["--data.layout=coco17", *only("ridge")]
+    assert actrec(*tiny_args("folder", write_arrays(tmp_path / "one", people=1), tmp_path / "run", *ridge)) == 1
+    assert "No class has both a training and a test clip" in capsys.readouterr().err
+    assert experiment("folder", write_arrays(tmp_path / "two", people=2), tmp_path / "run", *ridge)["test_clips"] == 6
+    assert actrec("predict", tmp_path / "run", tmp_path / "two", "--json") == 0  # skeletons in folders below
+    assert capsys.readouterr().out.count('"votes"') == 6

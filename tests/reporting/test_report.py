@@ -57,7 +57,7 @@ def write_run(root, names, targets, logits, groups=None, folds=None, multilabel=
     splits = [{"name": f"fold {k}", "train": [], "val": [], "test": list(ids[folds == k])} for k in numbers]
     write_json(run.clips_file, {"clips": clips, "folds": splits, "copies": []})
     run.config_file.write_text(yaml.safe_dump(config or {"seed_everything": 0}))
-    write_json(run.results_file, summarise(run, {"device": "cpu", "clips": 1, "parts": []}))
+    write_json(run.results_file, summarise(run))
     return run
 
 
