@@ -89,7 +89,7 @@ EXPERIMENTS = {
     ),
     "paper_b_jhmdb": (
         lambda root: with_a_person(fake.write_hmdb51(root)),
-        f"{SMALL} {TRACKS}",
+        f"{SMALL} {TRACKS} --model.side=480",
         f"{PAPER_B} trajectories with_trajectories",
     ),
     "paper_b_msr_daily": (fake.write_msr_daily, SMALL, PAPER_B),

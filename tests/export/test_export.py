@@ -142,5 +142,5 @@ def test_every_branch_matches(trained, figures, tmp_path):
     paths = [nobody, figures / "squat/actor01_take0.npz", *short, *sorted(figures.glob("*/actor00_take0.mp4"))]
     answers = assert_matches(tmp_path / "export", Recognizer.load(trained), paths)
     voters = [{name for name, vote in answer["votes"].items() if vote} for answer in answers]
-    assert voters[:2] == [{"attention", "probe"}, {"pose", "deep_temporal", "graph", "ridge"}]
+    assert voters[:2] == [{"attention", "probe"}, {"pose", "deep_temporal", "graph", "ridge", "paths"}]
     assert all(names == answers[0]["votes"].keys() for names in voters[2:])
